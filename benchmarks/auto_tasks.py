@@ -11,9 +11,9 @@ from PIL import Image, ImageDraw, ImageFilter, ImageFont, ImageOps
 
 import featcache
 import heads
-from heads.benchmarks.data import fixed_shots
-from heads.metrics import score
-from heads.result import fit
+from heads.benchmarking.data import fixed_shots
+from heads.evaluation.metrics import score
+from heads.runs.result import fit
 
 from .harness import BACKBONES, CACHES, DATA, DOMAINS, OFFICE31, PHOTO_SKETCH, cache_of
 

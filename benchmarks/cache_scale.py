@@ -20,9 +20,9 @@ import numpy as np
 
 import featcache
 from benchmarks.harness import print_table
-from featcache.index import build_index, read_index
-from featcache.shards import SHARD_BYTES, as_hashes, read_shard, shard_files, shard_path, write_shard
-from featcache.store import claim
+from featcache.caches.index import build_index, read_index
+from featcache.caches.shards import SHARD_BYTES, as_hashes, read_shard, shard_files, shard_path, write_shard
+from featcache.caches.store import claim
 
 COUNT = 1_000_000
 WIDTHS = {"pooled": 2048, "logits": 1000}
@@ -137,7 +137,10 @@ def mirror(folder):
     """All of extraction but the backbone, which is replaced by one that answers at once."""
     root, answer = images(folder, COUNT), {"pooled": np.ones((1, 16), np.float32)}
     backbone = mock.Mock(encode=lambda files: (answer for _ in files))
-    with tempfile.TemporaryDirectory(dir=folder) as out, mock.patch("featcache.encoder.Encoder", lambda *_: backbone):
+    with (
+        tempfile.TemporaryDirectory(dir=folder) as out,
+        mock.patch("featcache.backbones.encoder.Encoder", lambda *_: backbone),
+    ):
         for step in (f"Extracting {COUNT:,} files, backbone apart", "The same again, unchanged"):
             start = time.process_time()
             featcache.extract(root, out, like=featcache.Recipe("none", "0"))

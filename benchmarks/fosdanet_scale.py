@@ -50,7 +50,7 @@ def train(source, target):
 def step_times(source, target):
     """Milliseconds a step, with the work between rounds, with and without instance discrimination."""
     import heads
-    from heads.engine import Engine
+    from heads.fitting.engine import Engine
 
     method = heads.find_method("fosdanet")
     task = heads.load_problem(heads.Inputs(source, target, known=KNOWN, shots=3), method).task()

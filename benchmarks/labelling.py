@@ -14,7 +14,7 @@ import numpy as np
 
 import featcache
 import heads
-from heads.labelling import worth_labelling
+from heads.runs.labelling import worth_labelling
 
 from .harness import OFFICE31, SEEDS, cache_of, print_table, task_name
 

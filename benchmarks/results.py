@@ -13,7 +13,7 @@ import numpy as np
 from torch.nn.functional import normalize
 
 import heads
-from heads.adaptation.sample import joint_axes
+from heads.methods.auto.sample import joint_axes
 
 from .auto_tasks import cache
 from .harness import BACKBONES, OFFICE31, PHOTO_SKETCH, print_table

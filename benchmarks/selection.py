@@ -13,9 +13,9 @@ import numpy as np
 import torch
 
 import heads
+from heads.fitting.workers import executor_for
 from heads.sweeps.search import make_search
 from heads.sweeps.tournament import Tournament
-from heads.workers import executor_for
 
 from .harness import OFFICE31, PHOTO_SKETCH, cache_of, print_table, task_name
 
@@ -57,7 +57,9 @@ def measure(source, target, name, trials, **protocol):
     task, search = problem.task(method.input_layer), make_search(method, {}, {}, trials)
 
     def metric(entry):
-        scores = heads.metrics.score(entry.latest[0].labels.numpy(), problem.truth, task.classes, bool(task.open_set))
+        scores = heads.evaluation.metrics.score(
+            entry.latest[0].labels.numpy(), problem.truth, task.classes, bool(task.open_set)
+        )
         return scores[heads.headline(scores)]
 
     with tempfile.TemporaryDirectory() as scratch, executor_for(None, None, trials) as executor:

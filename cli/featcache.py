@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 import featcache
-from featcache.recipe import CROPS, PRECISIONS
+from featcache.backbones.recipe import CROPS, PRECISIONS
 
 from .console import (
     BAD_INPUT,

@@ -9,7 +9,7 @@ import click
 
 import featcache
 import heads
-from featcache.recipe import CROPS
+from featcache.backbones.recipe import CROPS
 
 from .console import Outcome, command, device_option, overwrite_option, progress_bars
 from .task_options import together

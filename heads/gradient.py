@@ -84,7 +84,7 @@ class GradientMethod(Method):
         return 1.0
 
     def fit(self, task: Task, seed: int = 0) -> Classifier:
-        from .engine import fit
+        from .fitting.engine import fit
 
         return fit(self, task, seed)
 

@@ -17,8 +17,8 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
-import featcache.recipe
-import featcache.weights
+import featcache.backbones.recipe
+import featcache.backbones.weights
 from featcache_cli.featcache import main as featcache_main
 from featcache_cli.heads import main as heads_main
 
@@ -57,8 +57,8 @@ def small_backbone(tmp_path_factory):
     weights = tmp_path_factory.mktemp("weights") / "resnet18.safetensors"
     torch.manual_seed(0)
     save_file(timm.create_model("resnet18").state_dict(), weights)
-    featcache.weights.adopt(weights)  # so that other processes find it too
-    recipe, make = featcache.recipe.Recipe, featcache.recipe.Recipe.__init__
+    featcache.backbones.weights.adopt(weights)  # so that other processes find it too
+    recipe, make = featcache.backbones.recipe.Recipe, featcache.backbones.recipe.Recipe.__init__
 
     @functools.wraps(make)
     def small(self, backbone, weights_hash, size=64, **others):
@@ -66,9 +66,9 @@ def small_backbone(tmp_path_factory):
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(recipe, "__init__", small)
-        patch.setattr(featcache.recipe, "full_name", lambda name: "resnet18")
-        patch.setattr(featcache.recipe, "_fastest_precision", lambda *_: "fp32")
-        for module in (featcache.recipe, featcache):
+        patch.setattr(featcache.backbones.recipe, "full_name", lambda name: "resnet18")
+        patch.setattr(featcache.backbones.recipe, "_fastest_precision", lambda *_: "fp32")
+        for module in (featcache.backbones.recipe, featcache):
             patch.setattr(module, "download", lambda name: weights)
         yield
 

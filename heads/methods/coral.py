@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from ..adapter import AdapterNet
-from ..alignment import AlignmentMethod
+from .bases.adapter import AdapterNet
+from .bases.alignment import AlignmentMethod
 
 
 def covariance_gap(source: Tensor, target: Tensor) -> Tensor:

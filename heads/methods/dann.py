@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from torch import Tensor
 from torch.nn import functional
 
-from ..adapter import AdapterNet, two_layers
-from ..alignment import AlignmentMethod
 from ..gradient import reverse_gradient
 from ..task import Task
+from .bases.adapter import AdapterNet, two_layers
+from .bases.alignment import AlignmentMethod
 
 
 def domain_loss(source: Tensor, target: Tensor, shares: Tensor | None = None) -> Tensor:

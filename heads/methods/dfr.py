@@ -8,12 +8,12 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from ..classifier import Classifier
-from ..dense_head import DenseHead
 from ..gradient import Batch, Masks, Round, draw, masked_cross_entropy, pick
 from ..layers import Affine
 from ..neighbours import nearest
 from ..settings import Between, setting
 from ..task import BLOCK, Task
+from .bases.dense_head import DenseHead
 from .source_only import SourceOnly
 
 

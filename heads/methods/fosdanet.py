@@ -7,14 +7,14 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from ..adapter import AdapterNet, draw_distinct, two_layers
 from ..classifier import Classifier
-from ..few_shot import FewShotMethod, FewShotNet
 from ..gradient import Batch, Round, draw, reverse_gradient
 from ..layers import UnitLength, linear
+from ..numerics.triplets import hard_triplets
 from ..settings import Between, setting
 from ..task import Task, in_blocks
-from ..triplets import hard_triplets
+from .bases.adapter import AdapterNet, draw_distinct, two_layers
+from .bases.few_shot import FewShotMethod, FewShotNet
 
 _MOST_CANDIDATES = 2048
 

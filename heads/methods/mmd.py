@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from ..adapter import AdapterNet
-from ..alignment import AlignmentMethod
+from .bases.adapter import AdapterNet
+from .bases.alignment import AlignmentMethod
 
 BANDWIDTHS = (0.25, 0.5, 1.0, 2.0, 4.0)
 """Of the Gaussian kernels, in mean squared distances between a step's rows."""

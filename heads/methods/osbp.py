@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from torch import Tensor
 from torch.nn import functional
 
-from ..adapter import redefault
-from ..few_shot import FewShotMethod, FewShotNet
 from ..gradient import Batch, reverse_gradient
 from ..task import Task
+from .bases.adapter import redefault
+from .bases.few_shot import FewShotMethod, FewShotNet
 from .fosdanet import boundary_loss
 
 

@@ -7,14 +7,14 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
-from ..adaptation.locality import SHARPNESS, closeness, reduced
-from ..adaptation.prototypes import most_confident
 from ..classifier import Classifier
 from ..layers import Affine, Concat, Max, Sum, linear
 from ..method import Method
 from ..neighbours import nearest
 from ..settings import Between, setting
 from ..task import Task, class_means
+from .auto.prototypes import most_confident
+from .bases.locality import SHARPNESS, closeness, reduced
 
 EXEMPLARS = 8192
 """The most target rows that the model keeps to tell unknown from known."""

@@ -10,7 +10,7 @@ from torch.nn import functional
 from ..classifier import Classifier
 from ..layers import UnitLength, linear
 from ..method import Method
-from ..pca import principal_axes
+from ..numerics.pca import principal_axes
 from ..settings import Between, setting
 from ..task import Task
 

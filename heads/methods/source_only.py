@@ -8,10 +8,10 @@ from torch import Tensor
 from torch.nn import functional
 
 from ..classifier import Classifier
-from ..dense_head import DenseHead
 from ..gradient import Batch, GradientMethod, Masks, Round, draw, pick
 from ..settings import Between, setting
 from ..task import Task
+from .bases.dense_head import DenseHead
 
 _STEPS = 400
 _EPOCHS = 4

@@ -6,14 +6,14 @@ import torch
 from torch import nn
 from torch.nn.functional import normalize
 
-from ..adaptation.clustering import k_means
-from ..adaptation.locality import SHARPNESS, closeness, reduced
-from ..adaptation.prototypes import most_confident
 from ..classifier import Classifier
 from ..layers import Affine, Largest, Log
 from ..method import Method
+from ..numerics.clustering import k_means
 from ..settings import Between, setting
 from ..task import Task, class_means, in_blocks
+from .auto.prototypes import most_confident
+from .bases.locality import SHARPNESS, closeness, reduced
 
 
 @dataclass(frozen=True)

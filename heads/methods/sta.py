@@ -6,11 +6,11 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from ..adapter import two_layers
-from ..few_shot import FewShotMethod, FewShotNet
 from ..gradient import Batch, reverse_gradient
 from ..settings import Between, setting
 from ..task import Task
+from .bases.adapter import two_layers
+from .bases.few_shot import FewShotMethod, FewShotNet
 from .dann import domain_loss
 from .fosdanet import outlier_loss
 

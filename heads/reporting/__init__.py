@@ -9,8 +9,8 @@ import jinja2
 
 from featcache import InputError, atomic_file, content_hash
 
-from ..folders import read_record
-from ..single_files import REPORT, REPORT_MARK, claim_file
+from ..runs.records import read_record
+from ..runs.single_files import REPORT, REPORT_MARK, claim_file
 
 
 def report(
@@ -66,7 +66,7 @@ def _record_in(folder: Path) -> tuple[str, dict[str, Any]]:
 
 
 def _content(kind: str, folder: Path, record: dict[str, Any], root: Path | None, thumbnails: bool) -> dict[str, Any]:
-    from ..runs import open_run
+    from ..runs.run import open_run
     from .evidence import Evidence
     from .run_page import run_page
 

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from ..benchmarks import tables as bench_tables
-from ..metrics import headline
+from ..benchmarking import tables as bench_tables
+from ..evaluation.metrics import headline
 from ..sweeps.sweeping import Row, Sweep
 from .charts import Chart, Series
 

@@ -15,11 +15,11 @@ from torch import Tensor
 import featcache
 from featcache import Cache, InputError
 
-from ..classes import class_numbers
 from ..classifier import REJECTED
-from ..retrieval import Gallery
-from ..run_caches import source_caches, source_rows, target_cache
-from ..runs import Run
+from ..inference.retrieval import Gallery
+from ..inference.run_caches import source_caches, source_rows, target_cache
+from ..problems.classes import class_numbers
+from ..runs.run import Run
 
 log = logging.getLogger(__name__)
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..benchmarks.tables import METRICS
+from ..benchmarking.tables import METRICS
 from ..classifier import REJECTED
 from . import spaces
 from .charts import Chart, Series

@@ -9,9 +9,9 @@ from torch import Tensor
 from torch.nn import functional
 
 from ..classifier import REJECTED
-from ..labelling import compact
 from ..methods.dfr import histogram_loss, register
 from ..neighbours import nearest
+from ..runs.labelling import compact
 from .charts import Chart, Series
 from .evidence import SAMPLE, Evidence
 

@@ -10,10 +10,10 @@ from torch import Tensor
 from torch.nn import functional
 
 from ..classifier import REJECTED
-from ..collapse import Reference, collapse
-from ..metrics import headline, score
+from ..evaluation.collapse import Reference, collapse
+from ..evaluation.metrics import headline, score
 from ..neighbours import nearest
-from ..pca import centred
+from ..numerics.pca import centred
 from ..task import Task, class_means
 
 WEIGHTS = {"neighbours": 2, "clusters": 1, "circular": 1, "consensus": 1}

@@ -15,16 +15,16 @@ import featcache
 from featcache import PARTIAL_PREFIX, InputError, Progress, silent
 
 from ..classifier import Classifier
-from ..folders import FORMAT, claim, is_same, publishing, read_record, write_json
-from ..inputs import Domain, Inputs
+from ..evaluation.metrics import headline, score
+from ..fitting.workers import executor_for
 from ..method import Method
 from ..methods import find_method
-from ..metrics import headline, score
-from ..problem import Problem, load_problem
-from ..result import Result
-from ..runs import Run, open_run, write_run
-from ..training import check_seed, request_for, warn_of_other_classes
-from ..workers import executor_for
+from ..problems.inputs import Domain, Inputs
+from ..problems.problem import Problem, load_problem
+from ..runs.records import FORMAT, claim, is_same, publishing, read_record, write_json
+from ..runs.result import Result
+from ..runs.run import Run, open_run, write_run
+from ..runs.training import check_seed, request_for, warn_of_other_classes
 from .search import Search, make_search
 from .tournament import Entry, Tournament
 

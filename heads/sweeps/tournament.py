@@ -11,10 +11,10 @@ from pathlib import Path
 
 import numpy as np
 
-from ..engine import shape_of
+from ..fitting.engine import shape_of
+from ..fitting.workers import results
 from ..method import Method
-from ..problem import Problem
-from ..workers import results
+from ..problems.problem import Problem
 from .search import Search
 from .selection import Judge, Verdict
 from .trials import Attempt, Report, SharedTask, carry_on, group_size, release

@@ -14,10 +14,10 @@ import torch
 from featcache import InputError, atomic_file, choose_device, worker_threads
 
 from ..classifier import Classifier, answer
-from ..engine import Engine, Trial, shape_of, threads
+from ..fitting.engine import Engine, Trial, shape_of, threads
 from ..gradient import GradientMethod
 from ..method import Method
-from ..result import conform, fit, rejects
+from ..runs.result import conform, fit, rejects
 from ..task import Task, in_blocks
 from .selection import information
 

@@ -13,7 +13,7 @@ def stand_in(monkeypatch):
     """The contents of stand_in.py, with its backbone in place of the real one, and `extract` set to use it."""
     script = Path(__file__).with_name("stand_in.py")
     module = SimpleNamespace(**runpy.run_path(script), script=script)
-    monkeypatch.setattr("featcache.encoder.Encoder", module.StandIn)
+    monkeypatch.setattr("featcache.backbones.encoder.Encoder", module.StandIn)
     module.extract = functools.partial(featcache.extract, like=module.RECIPE)
     return module
 

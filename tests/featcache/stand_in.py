@@ -11,7 +11,7 @@ import zlib
 import numpy as np
 
 import featcache
-import featcache.encoder
+import featcache.backbones.encoder
 
 RECIPE = featcache.Recipe("stand-in", "0")
 SECONDS_AN_IMAGE = float(os.environ.get("SECONDS_AN_IMAGE", "0"))
@@ -37,11 +37,11 @@ class StandIn:
 
 
 def dask_setup(worker):
-    featcache.encoder.Encoder = StandIn
+    featcache.backbones.encoder.Encoder = StandIn
 
 
 if __name__ == "__main__":
-    featcache.encoder.Encoder = StandIn
+    featcache.backbones.encoder.Encoder = StandIn
     try:
         print(featcache.extract(sys.argv[1], sys.argv[2], like=RECIPE).computed)
     except featcache.InputError as error:

@@ -3,8 +3,8 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from heads.dense_head import DenseHead
 from heads.gradient import Masks
+from heads.methods.bases.dense_head import DenseHead
 from heads.methods.dfr import DFR, histogram_loss, pseudo_label, register
 
 

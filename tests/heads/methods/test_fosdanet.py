@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.nn import functional
 
-from heads.engine import Engine
+from heads.fitting.engine import Engine
 from heads.methods.fosdanet import FosDANet, boundary_loss, instance_log_score, outlier_loss, similarity_loss
 
 TERMS = {"source_1", "source_2", "instance", "similarity", "boundary", "outlier"}

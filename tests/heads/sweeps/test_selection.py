@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from heads.collapse import reference_for
+from heads.evaluation.collapse import reference_for
 from heads.sweeps.selection import Judge, information, neighbour_agreement
 
 

@@ -96,8 +96,8 @@ def test_an_interrupted_sweep_goes_on_to_the_same_result(pair, tmp_path, monkeyp
     with pytest.raises(InputError, match="differ in search_trials"):
         heads.sweep(*pair, tmp_path / "resumed", trials=11, **SHORT)
     whole = heads.sweep(*pair, tmp_path / "whole", trials=10, **SHORT)
-    started, start = [], heads.engine.Engine.start
-    monkeypatch.setattr(heads.engine.Engine, "start", lambda *own: started.append(own) or start(*own))
+    started, start = [], heads.fitting.engine.Engine.start
+    monkeypatch.setattr(heads.fitting.engine.Engine, "start", lambda *own: started.append(own) or start(*own))
     for _ in range(2):
         assert outcome(heads.sweep(*pair, tmp_path / "resumed", trials=10, **SHORT)) == outcome(whole)
         assert 2 <= len(started) <= 4

@@ -1,0 +1,147 @@
+"""Everything that defines an image's features, and when two sets of features may be used together."""
+
+from __future__ import annotations
+
+import dataclasses
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from ..devices import cpu_has, device_name
+from ..errors import InputError
+from .weights import adopt, download, full_name, sha256
+
+if TYPE_CHECKING:
+    import numpy as np
+
+DEFAULT_BACKBONE = "resnet50"
+CROPS = ("none", "center")
+PRECISIONS = ("fp32", "bf16", "fp16", "int8")
+SIZES = range(32, 2049)
+VIEWS = range(1, 33)
+LAYERS = ("pooled", "logits")
+PLAIN_RESNET = re.compile(r"resnet(18|34|50|101|152)(\.(tv|tv2|a1|a2|a3)_in1k)?")
+# The weights whose int8 features were measured to stand in for fp32's: ResNet-50, IMAGENET1K_V1.
+INT8_MEASURED = "5d061a3c593d795bfe682d9b152bafbcf550579873492def3515b46db1189888"
+
+Arrays = dict[str, "np.ndarray"]
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """How features are made. Build one with `make_recipe`.
+
+    Attributes:
+        backbone: resnet50, resnet101 or a timm name.
+        weights_hash: SHA-256 of the weights' safetensors file.
+        size: Side of the square that the backbone sees, in pixels.
+        crop: "none" keeps the whole frame; "center" keeps the central seven eighths of each side.
+        precision: The arithmetic of the backbone. Features are float32 whatever it is.
+        views: Views an image: the plain one, its mirror image, then fixed crops.
+        own_statistics: Whether batch-norm statistics are estimated on the domain being extracted.
+        published: Whether the weights can be downloaded by the backbone's name.
+        base_hash: For weights that featcache fine-tuned, the hash of those it first started from.
+        seen: Content hashes of the images whose true labels any fine-tuning saw.
+    """
+
+    backbone: str
+    weights_hash: str
+    size: int = 224
+    crop: str = "none"
+    precision: str = "fp32"
+    views: int = 1
+    own_statistics: bool = False
+    published: bool = True
+    base_hash: str = ""
+    seen: tuple[str, ...] = field(default=(), repr=False)
+
+    def __post_init__(self) -> None:
+        for name, allowed in (("size", SIZES), ("views", VIEWS), ("crop", CROPS), ("precision", PRECISIONS)):
+            if (value := getattr(self, name)) not in allowed:
+                choice = f"{allowed[0]} to {allowed[-1]}" if isinstance(allowed, range) else " or ".join(allowed)
+                raise InputError(f"--{name} cannot be {value!r}. Give {choice}.")
+        # Both come from stored files and go into paths and timm, which also takes URLs and folders.
+        if not re.fullmatch(r"[\w.-]+", self.backbone) or not re.fullmatch(r"\w+", self.weights_hash):
+            raise InputError(f"{self.backbone!r} with hash {self.weights_hash!r} does not name a backbone.")
+        if self.precision == "int8" and not PLAIN_RESNET.fullmatch(self.backbone):
+            raise InputError(f"int8 is for plain ResNets, not {self.backbone}. Leave out --precision.")
+
+    @property
+    def int8_is_faithful(self) -> bool:
+        """Whether this network's int8 features are known to stand in for its floating-point ones."""
+        return (self.base_hash or self.weights_hash) == INT8_MEASURED
+
+    def to_record(self) -> dict[str, Any]:
+        """The recipe as plain JSON values."""
+        return {**vars(self), "seen": list(self.seen)}
+
+    @classmethod
+    def from_record(cls, record: dict[str, Any]) -> Recipe:
+        """The inverse of `to_record`."""
+        return cls(**{**record, "seen": tuple(record.get("seen", ()))})
+
+    def mismatch(self, other: Recipe) -> str | None:
+        """Why features made by the two recipes cannot be used together; None if they can."""
+        for name in ("backbone", "size", "crop"):
+            if getattr(self, name) != getattr(other, name):
+                return f"--{name} differs ({getattr(self, name)} and {getattr(other, name)})"
+        if self.weights_hash != other.weights_hash:
+            return f"the weights differ (SHA-256 {self.weights_hash[:12]} and {other.weights_hash[:12]})"
+        if (self.precision == "int8") != (other.precision == "int8") and not self.int8_is_faithful:
+            return f"--precision differs ({self.precision} and {other.precision})"
+        return None
+
+
+def make_recipe(
+    *,
+    backbone: str | None = None,
+    weights: str | Path | None = None,
+    size: int | None = None,
+    crop: str | None = None,
+    precision: str | None = None,
+    views: int | None = None,
+    own_statistics: bool | None = None,
+    like: Recipe | None = None,
+    device: str | None = None,
+) -> Recipe:
+    """A recipe from a user's options. What is None comes from `like`, or else is the default.
+
+    Naming `like`'s own backbone keeps its weights. Fine-tuned weights name their backbone themselves.
+    """
+    if backbone is not None and not (like and backbone == like.backbone):
+        backbone = full_name(backbone)
+    network: dict[str, Any] = {}
+    if weights is not None:
+        weights_hash, notes = adopt(Path(weights))
+        if backbone and backbone != notes.get("backbone", backbone):
+            raise InputError(f"{weights} holds {notes['backbone']}, not {backbone}. Leave out --backbone.")
+        backbone = backbone or notes.get("backbone")
+        if not (like and like.weights_hash == weights_hash):
+            network = {
+                "weights_hash": weights_hash,
+                "published": False,
+                "base_hash": notes.get("base_hash", ""),
+                "seen": tuple(notes.get("seen", ())),
+            }
+            size = size if like or size is not None else notes.get("size")
+    backbone = backbone or (like.backbone if like else DEFAULT_BACKBONE)
+    same_backbone = like is not None and like.backbone == backbone
+    if weights is None and not same_backbone:
+        network = {"weights_hash": sha256(download(backbone)), "published": True, "base_hash": "", "seen": ()}
+    options = {"size": size, "crop": crop, "views": views, "own_statistics": own_statistics}
+    given = {"backbone": backbone, **network, **{k: v for k, v in options.items() if v is not None}}
+    given["precision"] = precision or (like.precision if like and not network else "fp32")
+    recipe = dataclasses.replace(like, **given) if like else Recipe(**given)
+    if precision is None and network:
+        return dataclasses.replace(recipe, precision=_fastest_precision(recipe, device))
+    return recipe
+
+
+def _fastest_precision(recipe: Recipe, device: str | None) -> str:
+    """The fastest precision on a device whose features stand in for fp32's."""
+    if device_name(device) != "cpu":
+        return "fp16"
+    if recipe.int8_is_faithful and cpu_has("AVX2"):
+        return "int8"
+    return "bf16" if cpu_has("AVX512BF16") else "fp32"

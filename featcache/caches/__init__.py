@@ -1,0 +1,1 @@
+"""The cache's format: reading, writing and verifying it."""

@@ -1,0 +1,172 @@
+"""A cache's folder as its writer sees it: claiming it, its settings, publishing and tidying."""
+
+import errno
+import json
+import logging
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ..atomic import PARTIAL_PREFIX
+from ..content import content_hash
+from ..errors import InputError
+from ..images.class_names import some
+from .index import INDEX, Index, read_index, write_index
+from .sealed import FORMAT_VERSION, DamagedError, check_version, is_sealed, write_bytes
+from .shards import shard_files, shard_path
+
+log = logging.getLogger(__name__)
+
+SETTINGS = "featcache.json"
+STATISTICS = "statistics.h5"
+_LOCK = ".featcache.lock"
+
+
+def is_cache(path: str | Path) -> bool:
+    """Whether a path is a cache's folder, finished or not."""
+    folder = Path(path).expanduser()
+    return folder.is_dir() and (_settings_file(folder) is not None or is_sealed(folder / INDEX))
+
+
+def read_settings(folder: Path) -> dict[str, Any] | None:
+    """The settings of a cache's latest writer, finished or not; None if there are none."""
+    with suppress(DamagedError, NotADirectoryError):
+        return _settings_file(folder) or read_index(folder).record
+    return None
+
+
+def _settings_file(folder: Path) -> dict[str, Any] | None:
+    try:
+        record = json.loads((folder / SETTINGS).read_bytes())
+    except (FileNotFoundError, NotADirectoryError, ValueError):
+        return None
+    if not isinstance(record, dict) or record.get("format") != "featcache":
+        return None
+    if record.pop("hash", None) != _hash_of(record):
+        return None
+    check_version(folder, record)
+    return record
+
+
+def _hash_of(record: dict[str, Any]) -> str:
+    return content_hash(json.dumps(record, sort_keys=True).encode()).hex()
+
+
+@dataclass
+class Store:
+    """A folder that this process may write a cache into."""
+
+    path: Path
+    alone: bool
+    """Whether a lock keeps other writers out. Without one nothing is deleted, and they do no harm."""
+    index: Index | None
+    settings: dict[str, Any] | None
+    """The `origin`, `root` and `recipe` of the latest writer, finished or not."""
+
+    def begin(self, settings: dict[str, Any]) -> None:
+        """Mark the folder as a cache, with what a resumed extraction inherits."""
+        record = {"format": "featcache", "version": FORMAT_VERSION, **settings}
+        if _settings_file(self.path) != record:
+            write_bytes(
+                self.path / SETTINGS, json.dumps(record | {"hash": _hash_of(record)}, indent=2).encode() + b"\n"
+            )
+        self._delete_partial_files()
+
+    def _delete_partial_files(self) -> None:
+        """Those that a killed command, or a killed worker of this one, left behind."""
+        if self.alone:
+            for folder in (self.path, self.path / "shards"):
+                _delete(list(folder.glob(f"{PARTIAL_PREFIX}*")))
+
+    def publish(self, index: Index) -> None:
+        """Replace the index, then delete the shards that it does not use."""
+        try:
+            write_index(self.path, index)
+        except OSError:
+            # A read-only cache that holds these rows will do: it lacks only the files' newer stamps.
+            if not self.index or self.index.record != {"version": FORMAT_VERSION, **index.record}:
+                raise
+            if self.index.shards.tolist() != index.shards.tolist():
+                raise
+            return
+        if self.alone:
+            live = {shard_path(self.path, digest) for digest in index.shards.tolist()}
+            _delete([path for path in shard_files(self.path) if path not in live])
+        self._delete_partial_files()
+
+
+def _delete(files: list[Path]) -> None:
+    for file in files:
+        with suppress(OSError):  # Only space is at stake.
+            file.unlink()
+
+
+@contextmanager
+def claim(out: str | Path) -> Iterator[Store]:
+    """Take `out` for writing, after any other writer; refuse a place that holds something else."""
+    path = Path(out).expanduser().absolute()
+    if path.exists() and not path.is_dir():
+        raise InputError(f"{out} is a file, and a cache is a folder. Choose another --out.")
+    hidden = (PARTIAL_PREFIX, _LOCK, ".DS_Store")
+    others = sorted(entry.name for entry in path.glob("*") if not entry.name.startswith(hidden))
+    if others and not is_cache(path):
+        raise InputError(
+            f"{out} is not a cache, and holds {some(others, 3)}. Choose a new or empty folder for --out; "
+            "--overwrite replaces only caches."
+        )
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+        with _lock(path) as alone:
+            index = None
+            with suppress(DamagedError):  # The shards hold all that it takes to build another.
+                index = read_index(path)
+            with _settings_undone_on_refusal(path) if alone else nullcontext():
+                yield Store(path, alone, index, read_settings(path))
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            remedy = "Free some space and run the same command again; finished work is kept"
+        elif error.errno in (errno.EACCES, errno.EROFS, errno.EPERM) and _inside(error.filename, path):
+            remedy = "Make it writable, or choose another --out"
+        else:
+            raise
+        raise InputError(f"Cannot write the cache {out}: {error.strerror}. {remedy}.") from error
+
+
+@contextmanager
+def _settings_undone_on_refusal(folder: Path) -> Iterator[None]:
+    """Settings that were refused before any work was done must not be inherited by the next attempt."""
+    file, shards = folder / SETTINGS, shard_files(folder)
+    before = file.read_bytes() if file.exists() else None
+    try:
+        yield
+    except InputError:
+        if shard_files(folder) == shards:
+            if before is None:
+                _delete([file, folder / STATISTICS])
+            elif file.read_bytes() != before:
+                write_bytes(file, before)
+        raise
+
+
+def _inside(file: str | None, folder: Path) -> bool:
+    return file is not None and (Path(file).is_relative_to(folder) or folder.is_relative_to(file))
+
+
+@contextmanager
+def _lock(folder: Path) -> Iterator[bool]:
+    """Hold the system's lock, which ends with the process; yield False where there is none to be had."""
+    import filelock
+
+    lock = filelock.FileLock(folder / _LOCK, fallback_to_soft=False)
+    with ExitStack() as stack:
+        try:
+            try:
+                stack.enter_context(lock.acquire(timeout=0))
+            except filelock.Timeout:
+                log.info("Waiting for another process that is writing %s.", folder)
+                stack.enter_context(lock.acquire())
+        except OSError:
+            pass  # A read-only folder, or a file system without locks.
+        yield lock.is_locked

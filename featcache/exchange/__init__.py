@@ -1,0 +1,1 @@
+"""Other programs' feature files, into and out of a cache."""

@@ -1,0 +1,46 @@
+"""Caches that nobody named: kept under `home()`, and found again by their images and recipe."""
+
+from pathlib import Path
+from typing import Any
+
+from ..backbones.recipe import make_recipe
+from ..backbones.weights import home
+from ..caches.cache import Cache, open_cache
+from ..caches.index import features_key
+from ..caches.store import is_cache, read_settings
+from ..content import content_hash
+from ..errors import InputError
+from ..images.listing import Images, Listing, place_of
+from .extracting import extract
+
+_RECIPE_OPTIONS = ("backbone", "weights", "size", "crop", "precision", "views", "own_statistics", "like")
+
+
+def cache_for(images: Images | Cache, **options: Any) -> Cache:
+    """Open a cache; or extract images under `home()`, where the same call finds them afterwards.
+
+    The options are `extract`'s, and have no effect on a cache. Images that another folder or list in the
+    same place has already put through the backbone are not computed again.
+    """
+    if isinstance(images, Cache) or (not isinstance(images, Listing) and is_cache(images)):
+        return open_cache(images)
+    place = place_of(images)
+    if not place.exists():
+        raise InputError(f"{place} does not exist. Check the path, and that its drive is mounted.")
+    recipe = make_recipe(**{name: options.pop(name, None) for name in _RECIPE_OPTIONS}, device=options.get("device"))
+    root, classes = (options.get(name) and place_of(options[name]) for name in ("root", "classes"))
+    identity = [place, root, classes, options.get("labels") or "folders"]
+    if isinstance(images, Listing):
+        identity += [images.paths, images.labels]
+    if recipe.own_statistics:
+        identity.append(features_key(None, options.get("statistics")))
+    family = home() / "caches" / f"{recipe.backbone}-{features_key(recipe.to_record(), None)[:12]}"
+    out = family / f"{place.stem[:40]}-{content_hash(ascii(identity).encode()).hex()[:16]}"
+    start = place if place.is_dir() else root or place.parent
+    nearby = (other for other in family.glob("*") if other != out and _overlaps(other, start))
+    return extract(images, out, like=recipe, reuse=nearby, **options)
+
+
+def _overlaps(cache: Path, folder: Path) -> bool:
+    root = (read_settings(cache) or {}).get("root")
+    return root is not None and (folder.is_relative_to(root) or Path(root).is_relative_to(folder))

@@ -1,0 +1,242 @@
+"""Fine-tuning a backbone on labelled images, into a weights file that records whose labels it saw."""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+import json
+import logging
+import os
+import shutil
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from ..backbones.recipe import Recipe, make_recipe
+from ..backbones.weights import NOTES_KEY, NOTES_VERSION, home, read_notes
+from ..caches.cache import Cache
+from ..content import content_hash, file_hash
+from ..devices import choose_device, usable_cores
+from ..errors import InputError
+from ..extraction.home_caches import cache_for
+from ..images.class_names import class_key, class_order, some
+from ..images.decoding import UnreadableImage, load_image
+from ..images.listing import list_images
+from ..images.protocol import draw_shots
+from ..progress import Progress, silent
+from ..streaming import map_ahead
+from .schedule import Schedule
+
+if TYPE_CHECKING:
+    from .stages import Example
+
+log = logging.getLogger(__name__)
+
+MOST_HELD_BACK = 1000
+
+
+@dataclass(frozen=True)
+class Labelled:
+    """Image files and their class names.
+
+    For pseudo-labels, `seen` holds the content hashes, in hex, of the images whose true labels made them.
+    """
+
+    files: Sequence[Path]
+    labels: Sequence[str]
+    seen: Sequence[str] = ()
+
+
+class Finetuned(NamedTuple):
+    """A weights file, and the notes kept in it: settings, images, losses, held-back accuracy and `seen`."""
+
+    path: Path
+    notes: dict[str, Any]
+
+
+def finetune(
+    images: str | Path,
+    out: str | Path,
+    *,
+    backbone: str | None = None,
+    weights: str | Path | None = None,
+    size: int | None = None,
+    crop: str | None = None,
+    root: str | Path | None = None,
+    classes: str | Path | None = None,
+    known: int | None = None,
+    shots: int | str | None = None,
+    split_seed: int = 0,
+    pseudo_labels: Labelled | None = None,
+    overwrite: bool = False,
+    device: str | None = None,
+    progress: Progress = silent,
+    **schedule: Any,
+) -> Finetuned:
+    """Fine-tune on the labelled `images`, and write the weights to `out`.
+
+    `known`, `shots` and `split_seed` choose the same images as they do in `heads.train`. `pseudo_labels`
+    adds target images: see `heads.confident_labels`. `schedule` takes the fields of `Schedule`.
+    The same call again resumes, or finds its work done.
+    """
+    settings = Schedule(**schedule)
+    listing = list_images(images, root=root, classes=classes)
+    recipe = make_recipe(backbone=backbone, weights=weights, size=size, crop=crop, device=device)
+    source = _readable(listing.files, listing.labels, progress)
+    names = class_order(source.labels)
+    if len(names) < 2:
+        raise InputError(f"{images} holds {len(names)} classes. Fine-tuning needs a folder for each of two or more.")
+    if known is not None and not 2 <= known <= len(names):
+        raise InputError(f"--known {known}: {images} has {len(names)} classes. Give 2 to {len(names)}.")
+    numbers = {name: number for number, name in enumerate(names[:known])}
+    labels = np.array([numbers.get(name, -1) for name in source.labels])
+    if shots is not None:
+        labels[~draw_shots(labels, np.frombuffer(b"".join(_hashes(source.files)), "V16"), shots, split_seed)] = -1
+    rows = np.flatnonzero(labels >= 0).tolist()
+    source = Labelled([source.files[row] for row in rows], [source.labels[row] for row in rows])
+    return finetune_files(
+        recipe, source, pseudo_labels, Path(out).expanduser(),
+        schedule=settings, overwrite=overwrite, device=device, progress=progress,
+    )  # fmt: skip
+
+
+def _readable(files: Sequence[Path], labels: Sequence[str], progress: Progress) -> Labelled:
+    """The labelled images that decode. The others are named."""
+
+    def fault(row: int) -> str | None:
+        try:
+            load_image(files[row], 1)
+        except UnreadableImage as error:
+            return f"{files[row]} ({error.reason})"
+        return None
+
+    rows, faults = [row for row, label in enumerate(labels) if label], {}
+    for done, found in enumerate(map_ahead(fault, rows, usable_cores(), ahead=256)):
+        if found:
+            faults[rows[done]] = found
+        progress("Checking images", done + 1, len(rows))
+    if faults:
+        log.warning("Left out %d images that cannot be read: %s.", len(faults), some(faults.values(), 10))
+    rows = [row for row in rows if row not in faults]
+    return Labelled([files[row] for row in rows], [labels[row] for row in rows])
+
+
+def _hashes(files: Sequence[Path]) -> list[bytes]:
+    return [file_hash(file) for file in files]
+
+
+def finetune_files(
+    recipe: Recipe,
+    source: Labelled,
+    pseudo_labels: Labelled | None = None,
+    out: Path | None = None,
+    *,
+    schedule: Schedule = Schedule(),  # noqa: B008 (it is frozen)
+    frozen_outputs: Path | None = None,
+    overwrite: bool = False,
+    device: str | None = None,
+    progress: Progress = silent,
+) -> Finetuned:
+    """`finetune` on readable files, starting from a recipe's weights. Their order and names have no effect.
+
+    Without `out` the weights go under `home()`, where the same call finds them.
+    `frozen_outputs` is a folder, the caller's to delete, in which several calls share the frozen stages' work.
+    """
+    from ..backbones.network import load_backbone
+    from .stages import CutBackbone
+    from .trainer import Trainer, write_tensors
+
+    where, classes = choose_device(device), class_order(source.labels)
+    examples = _examples(source, pseudo_labels, classes)
+    seen = {example.content.hex() for example in examples if not example.pseudo}
+    seen.update(recipe.seen, pseudo_labels.seen if pseudo_labels else ())
+    notes = {
+        "version": NOTES_VERSION,
+        "backbone": recipe.backbone,
+        "size": recipe.size,
+        "base_hash": recipe.base_hash or recipe.weights_hash,
+        "classes": classes,
+        "schedule": dataclasses.asdict(schedule),
+        "seen": sorted(seen),
+    }
+    identity = ascii((notes, recipe.weights_hash, recipe.crop, [example[:3] for example in examples]))
+    request = content_hash(identity.encode()).hex()
+    out = out or home() / "weights" / f"finetuned-{request}.safetensors"
+    if earlier := _finished(out, request, overwrite):
+        return Finetuned(out, earlier)
+
+    training, held_back = _hold_back(examples, schedule)
+    work = home() / "finetuning" / request
+    network = CutBackbone(load_backbone(recipe), recipe, schedule, where, frozen_outputs or work)
+    trainer = Trainer(network, schedule, training, len(classes))
+    notes |= trainer.run(held_back, work / "checkpoint.safetensors", progress)
+    pseudo = sum(example.pseudo for example in training)
+    notes["images"] = {"labelled": len(training) - pseudo, "pseudo_labelled": pseudo, "held_back": len(held_back)}
+    notes["request"] = request
+    write_tensors(out, trainer.weights(), {NOTES_KEY: json.dumps(notes, sort_keys=True)})
+    shutil.rmtree(work, ignore_errors=True)
+    return Finetuned(out, notes)
+
+
+def extract_again(cache: Cache, weights: Path, **options: Any) -> Cache:
+    """The same rows as `cache`, with its settings and other weights, in a cache under `home()`."""
+    listing = cache.listing()
+    assert cache.recipe
+    again = cache_for(
+        listing, like=make_recipe(weights=weights, like=cache.recipe, precision=cache.recipe.precision), **options
+    )
+    if not (np.array_equal(again.hashes, cache.hashes) and np.array_equal(again.readable, cache.readable)):
+        raise InputError(f"An image in {listing.root} has changed since {cache.path} was made. Extract it again.")
+    return again
+
+
+def _examples(source: Labelled, pseudo_labels: Labelled | None, classes: Sequence[str]) -> list[Example]:
+    """In order of content, with copies of an image counted once; a true label wins over a guess."""
+    from .stages import Example
+
+    numbers = {class_key(name): number for number, name in enumerate(classes)}
+    guessed = pseudo_labels or Labelled([], [])
+    if others := {name for name in guessed.labels if class_key(name) not in numbers}:
+        raise InputError(
+            f"The pseudo-labels name classes that the labelled images lack: {some(sorted(others))}. "
+            "Give the source and the --known of the run that made them."
+        )
+    found: dict[bytes, Example] = {}
+    for images, pseudo in ((guessed, True), (source, False)):
+        for content, name, file in sorted(zip(_hashes(images.files), images.labels, images.files, strict=True)):
+            found[content] = Example(content, numbers[class_key(name)], pseudo, file)
+    return sorted(found.values())
+
+
+def _hold_back(examples: Sequence[Example], schedule: Schedule) -> tuple[list[Example], list[Example]]:
+    """Those to train on and those to measure on. The share rounds down, so small classes lose nothing."""
+    labels = np.array([-1 if example.pseudo else example.label for example in examples])
+    share = min(schedule.held_back, MOST_HELD_BACK / (labels >= 0).sum())
+    rng, held = np.random.default_rng([schedule.seed, 2]), np.zeros(len(labels), bool)
+    for label in np.unique(labels[labels >= 0]):
+        rows = np.flatnonzero(labels == label)
+        held[rng.permutation(rows)[: int(share * len(rows))]] = True
+    return list(itertools.compress(examples, ~held)), list(itertools.compress(examples, held))
+
+
+def _finished(out: Path, request: str, overwrite: bool) -> dict[str, Any] | None:
+    """The notes of `out` if it answers `request` already. Raises, before any work, if it cannot be written."""
+    if not out.exists():
+        out.parent.mkdir(parents=True, exist_ok=True)
+        if not os.access(out.parent, os.W_OK):
+            raise InputError(f"{out.parent} is not a folder that you may write to. Give another --out.")
+        return None
+    try:
+        notes = read_notes(out) if out.is_file() else {}
+    except InputError:
+        notes = {}
+    if "request" not in notes:
+        raise InputError(
+            f"{out} is not a file that `featcache finetune` wrote, and is left untouched. Give another --out."
+        )
+    if notes["request"] != request and not overwrite:
+        raise InputError(f"{out} was fine-tuned on other images or settings. Give another --out, or add --overwrite.")
+    return None if overwrite else notes

@@ -1,0 +1,90 @@
+"""Decoding and resizing JPEG files on a GPU, to the pixels that `decoding` gives on the CPU."""
+
+from __future__ import annotations
+
+import functools
+import io
+import warnings
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+import torchvision
+from PIL import ExifTags, Image
+from torch import Tensor
+
+from ..backbones.recipe import Recipe
+from .decoding import LARGE_PIXELS, load_views, view_boxes
+
+# Decoded together at most: 600 MB of device memory.
+PIXELS_AT_ONCE = 200_000_000
+MAX_JPEG_BYTES = 16_000_000
+END_OF_IMAGE = b"\xff\xd9"
+
+warnings.filterwarnings("ignore", "The image decoding and encoding capabilities of TorchVision")
+
+
+@dataclass
+class Jpeg:
+    """A file that is still to be decoded."""
+
+    path: Path
+    data: bytearray
+    pixels: int
+
+
+def read_for_device(path: Path, recipe: Recipe) -> Jpeg | np.ndarray | str:
+    """A plain JPEG's bytes. Other files get `load_views`: nvJPEG neither rotates nor notices truncation."""
+    if not hasattr(torchvision.io, "decode_jpeg"):  # Deprecated in torchvision 0.29.
+        return load_views(path, recipe)
+    try:
+        if path.stat().st_size <= MAX_JPEG_BYTES and (data := path.read_bytes()).endswith(END_OF_IMAGE):
+            image = Image.open(io.BytesIO(data), formats=["JPEG"])
+            upright = image.getexif().get(ExifTags.Base.Orientation, 1) == 1
+            if upright and image.mode in ("RGB", "L") and image.width * image.height <= LARGE_PIXELS:
+                return Jpeg(path, bytearray(data), image.width * image.height)
+    except Exception:  # `load_views` meets the same fault, and names it.
+        pass
+    return load_views(path, recipe)
+
+
+def decode_on_device(jpegs: list[Jpeg], recipe: Recipe, device: torch.device) -> list[Tensor | np.ndarray | str]:
+    """Each file's (views, size, size, 3) uint8 pixels, or why it is unreadable."""
+    if len(jpegs) == 1 or sum(jpeg.pixels for jpeg in jpegs) <= PIXELS_AT_ONCE:
+        try:
+            data = [torch.frombuffer(jpeg.data, dtype=torch.uint8) for jpeg in jpegs]
+            images = torchvision.io.decode_jpeg(data, torchvision.io.ImageReadMode.RGB, device)
+        except RuntimeError:
+            if len(jpegs) == 1:
+                return [load_views(jpegs[0].path, recipe)]
+        else:
+            views: list[Tensor | np.ndarray | str] = [resize_views(image, recipe) for image in images]
+            if device.type == "cuda":  # The images belong to the decoder's stream, which may reuse them.
+                torch.cuda.current_stream(device).synchronize()
+            return views
+    half = len(jpegs) // 2
+    return decode_on_device(jpegs[:half], recipe, device) + decode_on_device(jpegs[half:], recipe, device)
+
+
+def resize_views(image: Tensor, recipe: Recipe) -> Tensor:
+    """(3, height, width) to (views, size, size, 3), both uint8."""
+    values, views = image.float(), []
+    for (left, top, right, bottom), mirrored in view_boxes(recipe):
+        rows = resampling(image.shape[1], top, bottom, recipe.size, image.device)
+        columns = resampling(image.shape[2], left, right, recipe.size, image.device)
+        views.append(rows @ (values @ (columns.flip(0) if mirrored else columns).T))
+    return torch.stack(views).round_().to(torch.uint8).permute(0, 2, 3, 1)
+
+
+@functools.lru_cache(maxsize=1024)
+def resampling(length: int, start: float, stop: float, size: int, device: torch.device) -> Tensor:
+    """Pillow's bilinear filter as a (size, length) matrix; `interpolate` cannot crop between pixels."""
+    step = (stop - start) * length / size
+    centres = start * length + step * (torch.arange(size, device=device) + 0.5)
+    distance = (torch.arange(length, device=device) + 0.5 - centres[:, None]).abs()
+    weights = (1 - distance / max(step, 1)).clamp(min=0)
+    weights /= weights.sum(1, keepdim=True)
+    if device.type == "cuda":  # Other threads will read it from their own streams.
+        torch.cuda.current_stream(device).synchronize()
+    return weights

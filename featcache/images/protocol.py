@@ -1,0 +1,32 @@
+"""The few-shot protocol: which source images keep their label."""
+
+import math
+import re
+from fractions import Fraction
+
+import numpy as np
+
+from ..errors import InputError
+
+
+def draw_shots(labels: np.ndarray, hashes: np.ndarray, shots: int | str, seed: int) -> np.ndarray:
+    """Choose the rows that keep their label: `shots` a class, or a share such as "3%".
+
+    `labels` is (n,) class numbers, -1 for none; `hashes` is the rows' 16-byte content hashes in any
+    array form. Returns an (n,) mask. The draw depends on content alone, so it survives renaming and is
+    the same for every backbone; fewer shots are a subset of more, and copies of one image are one shot.
+    """
+    match = re.fullmatch(r"\s*(?:(\d+)|(\d*\.?\d+)\s*%)\s*", str(shots))
+    if not match or not Fraction(match[1] or match[2]) or Fraction(match[2] or 0) > 100:
+        raise InputError(f"--shots {shots}: give a number of images a class, such as 3, or a share, such as 3%.")
+    if seed < 0:
+        raise InputError(f"--split-seed {seed}: give a whole number from 0.")
+    content = np.ascontiguousarray(hashes).view(np.uint64).reshape(len(labels), 2)[:, 0]
+    chosen = np.zeros(len(labels), dtype=bool)
+    for label in np.unique(labels[labels >= 0]):
+        rows = np.flatnonzero(labels == label)
+        count = int(match[1]) if match[1] else max(1, math.floor(len(rows) * Fraction(match[2]) / 100))
+        distinct, first = np.unique(content[rows], return_index=True)
+        order = np.random.default_rng([seed, int(distinct[0])]).permutation(len(distinct))
+        chosen[rows[first[order[:count]]]] = True
+    return chosen

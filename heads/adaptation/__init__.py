@@ -1,1 +1,0 @@
-"""The closed-form parts that `auto`, `spl` and `oslpp` are built from."""

@@ -1,0 +1,154 @@
+"""A user's copy of a benchmark: finding its domains, checking them, and their caches."""
+
+import logging
+import os
+import re
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import featcache
+from featcache import Cache, InputError, Listing, Progress, class_key, class_number, class_order, some
+
+from ..problems.classes import labels_by_row
+from .manifests import BenchDomain, Manifest
+
+log = logging.getLogger(__name__)
+
+_DEPTH = 3
+
+
+class Copy:
+    """The named domains under `data`, each as images or as a cache, checked against the manifest.
+
+    Other classes than the manifest's are refused, since the known classes would shift. Other image counts
+    are only noted, in `notes`: copies in circulation differ by a few.
+    """
+
+    def __init__(self, manifest: Manifest, data: Path, names: Iterable[str]) -> None:
+        if not data.is_dir():
+            raise InputError(f"{data} is not a folder. Give --data the folder that holds {some(manifest.domains)}.")
+        self.manifest = manifest
+        self.notes: list[str] = []
+        places = {name: _find(manifest.domains[name], data) for name in names}
+        self.domains = {name: self._chosen(place) for name, place in places.items()}
+        self._check_classes(places)
+        self._check_counts()
+        for note in self.notes:
+            log.warning(note)
+
+    def caches(
+        self, asked: Mapping[str, Any], preferred: Mapping[str, Any], progress: Progress, **how: Any
+    ) -> dict[str, Cache]:
+        """Each domain's cache. Images are extracted like any given cache, else as the method `preferred`."""
+        given = [domain for domain in self.domains.values() if isinstance(domain, Cache)]
+        if given:
+            if given[0].recipe is None and len(given) < len(self.domains):
+                raise InputError(f"{given[0].path} holds imported features. Import the other domains' too.")
+            options: dict[str, Any] = {"like": given[0].recipe}
+        elif "backbone" in asked or "weights" in asked:
+            options = {"crop": "center"}
+        else:
+            options = {**preferred, "crop": "center"}
+            if options.get("backbone", "resnet50") == "resnet50":  # The papers' methods use the papers' network.
+                options["backbone"] = self.manifest.backbone
+        options = {**options, **asked, **how, "progress": progress}
+        return {name: featcache.cache_for(domain, **options) for name, domain in self.domains.items()}
+
+    def _chosen(self, place: Path) -> Cache | Listing:
+        """The domain, cut down to the benchmark's share of a larger collection."""
+        domain = featcache.open_cache(place) if featcache.is_cache(place) else featcache.list_images(place)
+        manifest, labels = self.manifest, domain.labels
+        wanted = set(map(class_key, manifest.classes))
+        kept = {name for name in set(labels) if not manifest.subset or _is_number(name) or class_key(name) in wanted}
+        taken: Counter[str] = Counter()
+        rows = []
+        for row, label in enumerate(labels):
+            taken[label] += 1
+            if label and label in kept and taken[label] <= (manifest.images_per_class or len(labels)):
+                rows.append(row)
+        return domain if len(rows) == len(labels) else domain.subset(rows)
+
+    def _check_classes(self, places: dict[str, Path]) -> None:
+        manifest = self.manifest
+        first = next(iter(self.domains))
+        expected = manifest.classes or class_order(self.domains[first].labels)
+        count = manifest.class_count or len(expected)
+        for name, domain in self.domains.items():
+            found = class_order(domain.labels)
+            if manifest.classes and len(found) == count and all(map(_is_number, found)):
+                self.notes.append(f"The classes of {name} are numbers, so their names and order are unchecked.")
+                continue
+            faults = [
+                f"{verb} {some(odd)}"
+                for verb, ours, theirs in (("lacks", expected, found), ("also has", found, expected))
+                if (odd := _absent(ours, theirs))
+            ]
+            if faults or len(found) != count:
+                against = "" if manifest.classes else f" beside {first}"
+                detail = f":{against} it {' and '.join(faults)}" if faults else ""
+                raise InputError(
+                    f"{places[name]} has {len(found)} classes, and {manifest.title} has {count}{detail}. "
+                    "Correct the copy, or describe it in a manifest of your own."
+                )
+
+    def _check_counts(self) -> None:
+        manifest = self.manifest
+        counts = {name: (len(domain), manifest.domains[name].images) for name, domain in self.domains.items()}
+        if len(counts) == len(manifest.domains):
+            counts["This copy"] = (sum(map(len, self.domains.values())), manifest.images)
+        self.notes += [
+            f"{name} has {found:,} images where {manifest.title} has {expected:,}, so results may not compare."
+            for name, (found, expected) in counts.items()
+            if expected not in (None, found)
+        ]
+
+
+def _is_number(name: str) -> bool:
+    return class_number(name) is not None
+
+
+def _absent(names: list[str], among: list[str]) -> list[str]:
+    keys = set(map(class_key, among))
+    return [name for name in names if class_key(name) not in keys]
+
+
+def _find(domain: BenchDomain, data: Path) -> Path:
+    """The nearest folder below `data` that bears one of the domain's names."""
+    level, keys = [data], domain.keys
+    for _ in range(_DEPTH):
+        level = sorted(below for folder in level for below in _folders(folder))
+        found = {folder.resolve(): folder for folder in level if class_key(folder.name) in keys}
+        if len(found) > 1:
+            raise InputError(f"The domain {domain.name} could be {some(found.values())}. Give a narrower --data.")
+        if found:
+            return found.popitem()[1]
+    raise InputError(
+        f"{data} holds no folder called {' or '.join([domain.name, *domain.spellings])}. "
+        "Correct --data, or leave this domain out with --tasks."
+    )
+
+
+def _folders(folder: Path) -> list[Path]:
+    if not os.access(folder, os.R_OK):
+        return []
+    with os.scandir(folder) as entries:
+        return [Path(entry) for entry in entries if entry.is_dir() and not entry.name.startswith((".", "__"))]
+
+
+def fixed_shots(lists: Path, domain: BenchDomain, shots: str, cache: Cache) -> tuple[Cache, Cache | None]:
+    """The rows that a list such as `amazon_labeled_3.txt` or `Art_labeled_p03.txt` labels, and the others."""
+    share = re.fullmatch(r"(\d*\.?\d+)%", shots)
+    size = f"{float(share[1]) / 100:g}".replace("0.", "p") if share else shots
+    names = {class_key(f"{key}_labeled_{size}") for key in domain.keys}
+    file = next((file for file in sorted(lists.glob("*.txt")) if class_key(file.stem) in names), None)
+    if file is None:
+        raise InputError(f"{lists} holds no {domain.name}_labeled_{size}.txt. Correct --lists or --shots.")
+    listed = np.array([bool(label) for label in labels_by_row(file, cache, cache.classes)])
+    # Copies of a listed image count as the one shot, and must not come back as unlabelled.
+    rows = np.flatnonzero(listed)
+    rows = np.sort(rows[np.unique(cache.hashes[rows], return_index=True)[1]])
+    return cache.subset(rows), None if listed.all() else cache.subset(np.flatnonzero(~listed))

@@ -1,0 +1,1 @@
+"""How good a result is, with target labels and without them."""

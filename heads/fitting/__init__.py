@@ -1,0 +1,1 @@
+"""Fitting a method: the training engine, and the workers that run it."""

@@ -1,0 +1,1 @@
+"""A model on new images: predicting, retrieval, ONNX and scikit-learn."""

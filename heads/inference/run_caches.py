@@ -1,0 +1,39 @@
+"""Finding the caches that a run was trained on, which may since have moved, changed or gone."""
+
+from pathlib import Path
+
+import numpy as np
+
+import featcache
+from featcache import Cache
+
+from ..problems.classes import class_numbers
+from ..runs.run import Run
+from .new_images import check_cache
+
+
+def source_caches(run: Run) -> list[Cache]:
+    """The run's source caches, the unlabelled one last. InputError if one is gone or now holds other features."""
+    recorded = run.record["caches"]
+    caches = [featcache.open_cache(own["path"]) for own in (*recorded["source"], recorded["source_unlabelled"]) if own]
+    for cache in caches:
+        check_cache(run, cache, as_target=False)
+    return caches
+
+
+def target_cache(run: Run) -> Cache:
+    """The run's target cache. InputError if it is gone or now holds other features."""
+    cache = featcache.open_cache(run.record["caches"]["target"]["path"])
+    check_cache(run, cache)
+    return cache
+
+
+def source_rows(run: Run, cache: Cache) -> np.ndarray:
+    """A source cache's readable rows, less the classes that `--known` left out."""
+    kept = run.record["known"] is None or class_numbers(cache.labels, run.classes) < len(run.classes)
+    return np.flatnonzero(cache.readable & kept)
+
+
+def image_file(cache: Cache, row: int) -> Path | None:
+    """Where a row's image was; None for imported features."""
+    return cache.root and cache.root / cache.paths[row]

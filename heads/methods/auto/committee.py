@@ -1,0 +1,86 @@
+"""Closed-set labels by a vote of unlike self-training runs."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn.functional import normalize
+
+from ...numerics.graph import Graph
+from ...numerics.scatter import indicators
+from .domains import Domains
+from .kernel import kernel_training
+from .prototypes import PrototypeTraining
+from .space import flattening
+
+UNEVEN = 0.3
+"""The unevenness at which the predicted class shares are left as they are. Errors alone give up to half of it."""
+EVENING = 0.6
+"""How far the classes' totals are drawn together for a target that looks wholly even."""
+PRIOR_SLOPE = 4.0
+"""The power of the predicted shares in the prior, for a unit of unevenness beyond `UNEVEN`."""
+CAUTION = 0.25
+"""The cautious run's weight where it agrees with the bold ones throughout."""
+
+
+@dataclass(frozen=True)
+class Vote:
+    """(n_target, classes) probabilities: from the source alone, and from each kind of run."""
+
+    unadapted: Tensor
+    cautious: Tensor
+    bold: Tensor
+
+    @property
+    def agreement(self) -> float:
+        return (self.cautious.argmax(1) == self.bold.argmax(1)).float().mean().item()
+
+    @property
+    def outcome(self) -> Tensor:
+        """Bold runs that end far from the cautious one have more often gone astray than found something."""
+        return torch.lerp(self.bold, self.cautious, min(1.0, CAUTION + 1 - self.agreement))
+
+    @property
+    def sure(self) -> Tensor:
+        """(n_target,) 1 where both kinds of run give one class a majority, and 3/4 if the source alone differs."""
+        confidence, labels = torch.minimum(self.cautious, self.bold).max(1)
+        return (confidence > 0.5) * (3 + (labels == self.unadapted.argmax(1))) / 4
+
+
+def unevenness(probabilities: Tensor) -> float:
+    """The share of the classes that is in effect missing from the predictions: 0 if all are equally frequent."""
+    shares = indicators(probabilities.argmax(1), probabilities.shape[1]).mean(0)
+    return 1 - torch.special.entr(shares).sum().exp().item() / len(shares)
+
+
+def spread_settings(runs: int, generator: torch.Generator) -> list[list[float]]:
+    """(runs, 3) numbers between 0 and 1, each column spread evenly over that range: a Latin hypercube."""
+    return ((torch.rand(runs, 3, generator=generator).argsort(0) + 0.5) / runs).tolist()
+
+
+def label_target(domains: Domains, runs: int, generator: torch.Generator) -> Vote:
+    """Set `runs` bold runs against a cautious one, whose class shares keep them from filling absent classes."""
+    unadapted, cautious = kernel_training(domains, generator)
+    uneven = unevenness(cautious)
+    prior = PRIOR_SLOPE * max(0.0, uneven - UNEVEN) * (cautious.sum(0) + 0.1).log()
+    evening = EVENING * max(0.0, 1 - uneven / UNEVEN)
+    bold = torch.zeros_like(cautious)
+    for power, shrinkage, smoothing in spread_settings(runs, generator):
+        own = domains.through(flattening(domains.source, domains.target, power=power - 0.3))
+        training = PrototypeTraining(0.03 * 25**shrinkage, anchor=2.0, smoothing=0.3 * smoothing, evening=evening)
+        bold += training.run(own, prior) / runs
+    return Vote(unadapted, cautious, bold)
+
+
+def label_source(
+    rows: Tensor, labels: Tensor, classes: int, neighbours: int, runs: int, generator: torch.Generator
+) -> Tensor:
+    """(n, classes) probabilities for the source's (n, dim) `rows`, of which some have (n,) `labels` and the rest -1."""
+    rows, labelled = rows - rows.mean(0), labels >= 0
+    total = rows.new_zeros(len(rows), classes)
+    for power, shrinkage, smoothing in spread_settings(runs, generator):
+        own = normalize(rows @ flattening(rows, power=power))
+        domain = Domains(own[labelled], labels[labelled], own, labels, Graph(own, neighbours, classes), classes)
+        training = PrototypeTraining(0.3 * 10**shrinkage, anchor=0.1, smoothing=0.6 * smoothing, evening=0.6, rounds=12)
+        total += training.run(domain)
+    return total / runs

@@ -1,0 +1,54 @@
+"""The small space in which both domains lie about the same origin."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import normalize
+
+from ...layers import UnitLength, linear
+from ...numerics.scatter import class_metric, cosines, indicators
+from ...task import class_means
+
+EXPLAINED = (0.15, 0.35)
+"""Between these cosines, the gap between the domains' means goes from being a shift to being class shares."""
+
+
+def ramp(value: float, low: float, high: float) -> float:
+    """0 up to `low`, 1 from `high` on, and a straight line between."""
+    return min(1.0, max(0.0, (value - low) / (high - low)))
+
+
+def projection(origin: Tensor, axes: Tensor) -> nn.Sequential:
+    """Layers that bring features to unit length, from a (dim,) origin onto (dim, width) axes, and to unit length."""
+    return nn.Sequential(UnitLength(), linear(axes.T, -origin @ axes), UnitLength())
+
+
+def origins(
+    source: Tensor, labels: Tensor, copies: Tensor, target: Tensor, classes: int
+) -> tuple[Tensor, Tensor, float]:
+    """Each domain's (dim,) origin, and how far (0 to 1) the target's class shares were allowed for.
+
+    The source's origin is the mean of its class means. The target's own mean stands for that point only if its
+    classes are even: if one class prevails, subtracting the mean removes the class. Predicted shares cannot
+    simply correct this, since a large shift also sends most rows to one class. So they count only as far as
+    they explain the direction from the source's origin to the target's mean.
+
+    `copies` marks the source rows that come from the target, which count only for a class that has no others.
+    """
+    has_own = torch.bincount(labels[~copies], minlength=classes) > 0
+    labels = labels.masked_fill(copies & has_own[labels], -1)
+    means = class_means(source, labels, classes)
+    origin, middle = means.mean(0), target.mean(0)
+    metric = class_metric(source, labels, classes, shrinkage=2.0)
+    predicted = cosines(target - origin, means - origin, metric).argmax(1)
+    from_shares = indicators(predicted, classes).mean(0) @ (means - origin)
+    explained = cosines(from_shares[None], (middle - origin)[None], metric).item()
+    trust = ramp(explained, *EXPLAINED)
+    return origin, middle - trust * from_shares, trust
+
+
+def flattening(*domains: Tensor, power: float) -> Tensor:
+    """The (dim, dim) map that whitens centred domains in part: not at all for `power` 0, and most for 1."""
+    moments = torch.stack([rows.T @ rows / len(rows) for rows in map(normalize, domains)]).mean(0)
+    variances, directions = torch.linalg.eigh(moments)
+    # Mapping back makes the result independent of the signs that a device gives to the directions.
+    return directions * (variances + 1 / len(moments)) ** (-power / 2) @ directions.T

@@ -1,0 +1,1 @@
+"""Base classes and networks that several methods share. docs/adding-a-method.md describes them."""

@@ -1,0 +1,160 @@
+"""What stands in for a trainable backbone on cached features: fixed principal components, then a residual adapter."""
+
+import copy
+import dataclasses
+import math
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from ...classifier import Classifier
+from ...gradient import Batch, GradientMethod, draw, masked_cross_entropy, pick
+from ...layers import Affine, Residual, UnitLength, linear, mixture
+from ...numerics.pca import principal_axes
+from ...settings import Between, V, setting
+from ...task import Task
+
+RADIUS = 4.0
+"""The length of the adapter's outputs."""
+NOISE_ROWS = 2039
+_ROWS_FOR_AXES = 8192
+_CENTRING = 0.6
+_ROWS_TO_TRUST_A_MEAN = 16
+
+
+def component_fronts(task: Task, dims: int, centre: bool) -> tuple[nn.Module, nn.Module]:
+    """Layers that take the source and the target to unit rows of their first `dims` joint principal components.
+
+    With `centre`, most of the gap between the domains' means is closed first.
+    """
+    domains = [functional.normalize(rows[:_ROWS_FOR_AXES]) for rows in (task.source, task.target)]
+    source_mean, target_mean = (rows.mean(0) for rows in domains)
+    gap, fewest = target_mean - source_mean, min(map(len, domains))
+    shift = gap * (centre * _CENTRING * fewest / (fewest + _ROWS_TO_TRUST_A_MEAN) / 2)
+    middle = (source_mean + target_mean) / 2
+    origins = middle - shift, middle + shift
+    centred = [rows - origin for rows, origin in zip(domains, origins, strict=True)]
+    # Each domain weighs the same, or one of alike images, such as sketches, would lose its classes' directions.
+    axes = principal_axes(torch.cat([rows / rows.norm().clamp(min=1e-12) for rows in centred]), dims)
+    source, target = (nn.Sequential(UnitLength(), linear(axes, -axes @ origin), UnitLength()) for origin in origins)
+    return source, target
+
+
+def redefault(base: Any, name: str, default: V) -> V:
+    """A setting as `base` declares it, with another default."""
+    return dataclasses.field(default=default, metadata=base.__dataclass_fields__[name].metadata)
+
+
+def two_layers(inputs: int, outputs: int, hidden: int | None = None) -> nn.Sequential:
+    hidden = hidden or max(128, inputs)
+    return nn.Sequential(nn.Linear(inputs, hidden), nn.ReLU(), nn.Linear(hidden, outputs))
+
+
+class AdapterNet(nn.Module):
+    """The adapter F, which starts as the identity, and classifiers of two dense layers on top of it."""
+
+    noise: Tensor
+
+    def __init__(self, dim: int, outputs: int, classifiers: int = 1) -> None:
+        super().__init__()
+        change = two_layers(dim, dim, hidden=max(64, dim))
+        for parameter in change[-1].parameters():
+            nn.init.zeros_(parameter)
+        self.adapter = nn.Sequential(Residual(*change), UnitLength(), Affine(RADIUS))
+        self.classifiers = nn.ModuleList(two_layers(dim, outputs) for _ in range(classifiers))
+        # Rows of length 1, but shorter in a narrow space, where that much noise would bury the classes.
+        self.register_buffer("noise", torch.randn(NOISE_ROWS, dim) / math.sqrt(max(dim, 32)))
+
+    def frozen(self, voters: slice = slice(None)) -> Classifier:
+        """A copy that predicts with the mean of the classifiers' probabilities."""
+        votes = (nn.Sequential(copy.deepcopy(own), nn.Softmax(-1)) for own in list(self.classifiers)[voters])
+        return Classifier(copy.deepcopy(self.adapter), mixture(*votes))
+
+
+def draw_balanced(rng: np.random.Generator, labels: Tensor, steps: int, batch: int) -> Tensor:
+    """(steps, batch) numbers of rows whose label is not -1, with every class equally likely."""
+    rows = torch.nonzero(labels >= 0).squeeze(1)
+    weights = 1 / torch.bincount(labels[rows])[labels[rows]].cpu().double().numpy()
+    return rows[torch.from_numpy(rng.choice(len(rows), (steps, batch), p=weights / weights.sum())).to(rows.device)]
+
+
+def draw_distinct(rng: np.random.Generator, count: int, steps: int, batch: int) -> Tensor:
+    """(steps, batch) numbers below `count`, none twice in a step; all of them if there are no more than `batch`."""
+    return torch.from_numpy(np.stack([rng.choice(count, min(batch, count), replace=False) for _ in range(steps)]))
+
+
+@dataclass(frozen=True)
+class AdapterMethod(GradientMethod):
+    """The settings and steps of the methods whose papers train the backbone."""
+
+    lr: float = setting(3e-3, "Learning rate of all but the adapter.", above=0, search=Between(1e-3, 6e-3, log=True))
+    adapter_rate: float = setting(
+        0.3, "The adapter's learning rate, as a share of lr; 0 fixes it.", low=0, search=Between(0.1, 0.6, log=True)
+    )
+    noise: float = setting(
+        0.5, "Noise added to the unit features, in place of augmentation.", low=0, search=Between(0.25, 1)
+    )
+    dims: int = setting(0, "Principal components kept; 0 means 16 more than there are classes.", low=0)
+    centre: bool = setting(True, "Close most of the gap between the domains' means before training.")
+    steps: int = setting(0, "Steps in all; 0 means 25 a class, and at least 500.", low=0)
+    repeats: int = setting(10, "Rounds that the steps are split into.", low=1, high=1000)
+    batch_size: int = setting(64, "Images of each domain in a step.", low=2, high=8192)
+
+    bfloat16: ClassVar[bool] = False
+
+    def fronts(self, task: Task) -> tuple[nn.Module, nn.Module]:
+        return component_fronts(task, self.dims or task.classes + 16, self.centre)
+
+    def rounds(self, task: Task) -> int:
+        return self.repeats
+
+    def steps_a_round(self, task: Task) -> int:
+        return math.ceil((self.steps or max(500, 25 * task.classes)) / self.repeats)
+
+    def progress(self, task: Task, number: int) -> Tensor:
+        """(steps,) the share of training that is done before each step of a round."""
+        steps = self.steps_a_round(task)
+        return (number * steps + torch.arange(steps)) / (steps * self.repeats)
+
+    def rate(self, parameter: str) -> float:
+        return self.lr * (self.adapter_rate if parameter.startswith("adapter.") else 1)
+
+    def pace(self, progress: float) -> float:
+        return min(1.0, 4 * (1 - progress))
+
+    def batches(self, task: Task, labels: Tensor, rng: np.random.Generator, labelled: int, **more: Tensor) -> Batch:
+        """A round's target rows, `labelled` source rows a step with their `labels`, and `more` source rows."""
+        steps = self.steps_a_round(task)
+        source, target = (
+            draw_balanced(rng, labels, steps, labelled),
+            draw(rng, len(task.target), steps, self.batch_size),
+        )
+        rows = {"labelled": source, "target": target, **more}
+        noise = {
+            f"{name} noise": torch.from_numpy(rng.integers(NOISE_ROWS, size=own.shape)) for name, own in rows.items()
+        }
+        given = {"given": task.given[target.to(task.device)]} if (task.given >= 0).any() else {}
+        return {**rows, **noise, **given, "labels": labels[source]}
+
+    def adapt(self, net: AdapterNet, task: Task, batch: Batch) -> dict[str, Tensor]:
+        """The adapter's outputs for each of a step's sets of rows, with noise, in one pass."""
+        names = [name for name in batch if f"{name} noise" in batch]
+        views = [task.target_views if name == "target" else task.source_views for name in names]
+        rows = torch.cat([pick(own, batch[name], batch["step"]) for own, name in zip(views, names, strict=True)])
+        noise = net.noise.index_select(0, torch.cat([batch[f"{name} noise"] for name in names]))
+        outputs = net.adapter(rows + self.noise * noise)
+        return dict(zip(names, outputs.split([len(batch[name]) for name in names]), strict=True))
+
+    def given_loss(self, net: AdapterNet, features: dict[str, Tensor], batch: Batch) -> dict[str, Tensor]:
+        """The cross-entropy of the target images that the user labelled, if there are any."""
+        if "given" not in batch:
+            return {}
+        losses = [masked_cross_entropy(own(features["target"]), batch["given"]) for own in net.classifiers]
+        return {"given": torch.stack(losses).sum()}
+
+    def classifier(self, net: AdapterNet, task: Task) -> Classifier:
+        return net.frozen()

@@ -1,0 +1,1 @@
+"""Standard algorithms on feature matrices, each written once."""

@@ -1,0 +1,1 @@
+"""From caches and options to a task."""

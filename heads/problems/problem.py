@@ -1,0 +1,254 @@
+"""From caches and a protocol to a task for the method and, kept apart from it, the labels that score it."""
+
+import logging
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+from weakref import WeakValueDictionary
+
+import numpy as np
+import torch
+
+import featcache
+from featcache import InputError, Progress, silent, some
+
+from ..evaluation.collapse import Reference, reference_for
+from ..method import Method
+from ..methods import METHODS, find_method
+from ..task import BLOCK, Task
+from .classes import check_numbering, class_numbers, distinct_classes, labels_by_row
+from .inputs import Caches, Inputs, open_caches
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """Which rows make a task, and their labels. Arrays are in the task's order: by content hash."""
+
+    inputs: Inputs
+    caches: Caches
+    classes: list[str]
+    open_set: bool | None
+    source_caches: np.ndarray
+    """(n_source,) the cache, among `caches.all`, that each source row comes from."""
+    source_rows: np.ndarray
+    """(n_source,) its row in that cache."""
+    labels: np.ndarray
+    """(n_source,) class numbers, -1 for the unlabelled."""
+    target_rows: np.ndarray
+    """(n_target,) the target cache's readable rows."""
+    given: np.ndarray
+    """(n_target,) labels to train on, else -1."""
+    selecting: np.ndarray
+    """(n_target,) labels to choose a trial by, else -1. Classes that the source lacks follow its own."""
+    truth: np.ndarray
+    """(n_target,) labels to score by, numbered likewise; -1 for rows without one and rows labelled above."""
+
+    _tasks: WeakValueDictionary[str, Task] = field(default_factory=WeakValueDictionary, init=False, repr=False)
+
+    def task(self, layer: str = "pooled") -> Task:
+        """The task on a layer's features, which are read unless someone still holds them."""
+        layer = self.caches.layer(layer)
+        return self._tasks.get(layer) or self._tasks.setdefault(layer, self._read_task(layer))
+
+    @cached_property
+    def reference(self) -> Reference:
+        return reference_for(self.task())
+
+    def _read_task(self, layer: str) -> Task:
+        caches = self.caches.all
+        used = [caches[index] for index in np.unique(self.source_caches)]
+        # Sources that differ in their number of views are each averaged over them.
+        with_views = len({cache.views for cache in used}) == 1
+        source = None
+        for index in np.unique(self.source_caches):
+            places = np.flatnonzero(self.source_caches == index)
+            source = _read(caches[index], self.source_rows[places], layer, with_views, places, source, len(self.labels))
+        count = len(self.target_rows)
+        target = _read(caches[-1], self.target_rows, layer, True, np.arange(count), None, count)
+        source_views, labels, target_views, given = map(torch.from_numpy, (source, self.labels, target, self.given))
+        return Task(source_views, labels, target_views, given, len(self.classes), self.open_set)
+
+    def record(self) -> dict[str, Any]:
+        """Everything that decides the task and its scoring, as JSON."""
+        inputs, paths = self.inputs, self.caches.target.paths
+
+        def listed(labels: np.ndarray) -> dict[str, int]:
+            return {paths[self.target_rows[place]]: int(labels[place]) for place in np.flatnonzero(labels >= 0)}
+
+        return {
+            "caches": self.caches.record(),
+            "classes": self.classes,
+            "open_set": self.open_set,
+            "known": inputs.known,
+            "shots": None if inputs.shots is None else str(inputs.shots),
+            "split_seed": inputs.split_seed,
+            "target_labels": listed(self.given),
+            "select_labels": listed(self.selecting),
+        }
+
+    def source_path(self, place: int) -> str:
+        """The path, within its cache, of a source row of the task."""
+        return self.caches.all[self.source_caches[place]].paths[self.source_rows[place]]
+
+
+def _read(
+    cache: featcache.Cache,
+    rows: np.ndarray,
+    layer: str,
+    views: bool,
+    places: np.ndarray,
+    into: Any,
+    count: int,
+) -> Any:
+    """Put a cache's `rows` at `places` of a (count, views, dim) array, a block at a time and in the cache's order."""
+    for block in np.array_split(np.argsort(rows), -(-len(rows) // (4 * BLOCK))):
+        features = cache.rows(rows[block], layer, views)
+        features = features if views else features[:, None]
+        if into is None:
+            into = np.empty((count, *features.shape[1:]), np.float32)
+        into[places[block]] = features
+    return into
+
+
+def open_set_for(method: Method, asked: bool | None) -> bool | None:
+    """The setting that a method works in, given what the user asked for."""
+    if asked and method.open_set is False:
+        fitting = [name for name in METHODS if find_method(name).open_set is not False]
+        raise InputError(
+            f"{method.name} is a closed-set method: it cannot reject images of unknown classes. With --open-set "
+            f"or --known, give --method one of {', '.join(fitting)}."
+        )
+    return method.open_set if asked is None else asked
+
+
+def load_problem(inputs: Inputs, method: Method, device: str | None = None, progress: Progress = silent) -> Problem:
+    """Open or extract the caches, match their classes, and apply the protocol."""
+    open_set = open_set_for(method, inputs.open_set)
+    caches = open_caches(inputs, method.extraction, device, progress)
+    target = caches.target
+    for cache in caches.all:
+        if not cache.readable.any():
+            raise InputError(f"{cache.path} holds no readable image. See `featcache info {cache.path}`.")
+    for cache in [*caches.sources[1:], target]:
+        check_numbering(caches.sources[0], cache)
+    source_classes = _source_classes(caches)
+    given_names, selecting_names = (
+        [""] * len(target) if file is None else labels_by_row(file, target, source_classes)
+        for file in (inputs.target_labels, inputs.select_labels)
+    )
+    known = _known(source_classes, inputs.known)
+    classes = distinct_classes(known, _of_readable(given_names, target))
+    if len(classes) < 2:
+        raise InputError(
+            f"{caches.sources[0].path} holds one class, '{classes[0]}', and a classifier needs two or more. "
+            "Give a folder with a folder for each class."
+        )
+    if added := [name for name in classes if name not in known]:
+        log.warning(f"{inputs.target_labels} adds classes that the source lacks: {some(added, 10)}.")
+    given, selecting = class_numbers(given_names, classes), class_numbers(selecting_names, classes)
+    truth = _truth(caches, classes, source_classes)
+    truth[(given >= 0) | (selecting >= 0) | ~target.readable] = -1
+    selecting[given >= 0] = -1
+
+    origins, rows, labels, hashes, hidden = _source(inputs, caches, classes, known, source_classes, given)
+    _check_leaks(caches, hidden, target.hashes[truth >= 0])
+    if copies := np.isin(target.hashes[truth >= 0], hashes[labels >= 0]).sum():
+        log.warning(f"{copies:,} of the target's scored images are labelled images of the source too.")
+    order = content_order(hashes, labels)
+    readable = np.flatnonzero(target.readable)
+    places = readable[content_order(target.hashes[readable], given[readable])]
+    return Problem(
+        inputs, caches, classes, open_set, origins[order], rows[order], labels[order],
+        places, given[places], selecting[places], truth[places],
+    )  # fmt: skip
+
+
+def content_order(hashes: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """The order of a task's rows. Folder order would give the class away, and would change with a file's name."""
+    words = np.ascontiguousarray(hashes).view(">u8").reshape(-1, 2)
+    return np.lexsort((labels, words[:, 1], words[:, 0]))
+
+
+def _of_readable(labels: list[str], cache: featcache.Cache) -> set[str]:
+    return {labels[row] for row in np.flatnonzero(cache.readable)}
+
+
+def _source_classes(caches: Caches) -> list[str]:
+    classes = distinct_classes(*(_of_readable(cache.labels, cache) for cache in caches.sources))
+    if not classes:
+        raise InputError(
+            f"{caches.sources[0].root or caches.sources[0].path} has no labels. A source is a folder of class "
+            "folders, or a list or CSV with labels."
+        )
+    return classes
+
+
+def _known(classes: list[str], count: int | None) -> list[str]:
+    if count is not None and not 2 <= count <= len(classes):
+        raise InputError(f"--known {count}: the source has {len(classes)} classes. Give 2 to {len(classes)}.")
+    return classes[:count]
+
+
+def _truth(caches: Caches, classes: list[str], source_classes: list[str]) -> np.ndarray:
+    target = caches.target
+    names = distinct_classes(target.labels)
+    if names and (class_numbers(names, source_classes) >= len(source_classes)).all():
+        log.warning(
+            f"The target's folders or labels ({some(names, 3)}) share no class name with the source "
+            f"({some(source_classes, 3)}), so it is treated as unlabelled."
+        )
+        return np.full(len(target), -1)
+    return class_numbers(target.labels, classes)
+
+
+def _source(
+    inputs: Inputs,
+    caches: Caches,
+    classes: list[str],
+    known: list[str],
+    source_classes: list[str],
+    given: np.ndarray,
+) -> tuple[np.ndarray, ...]:
+    """The source rows' caches, rows, labels and hashes, and the hashes of the images whose labels are hidden."""
+    domains = caches.all[:-1]
+    origins = np.repeat(np.arange(len(domains)), [len(cache) for cache in domains])
+    rows = np.concatenate([np.arange(len(cache)) for cache in domains])
+    hashes = np.concatenate([cache.hashes for cache in domains])
+    names = [name for cache in domains for name in cache.labels]
+    rank = class_numbers(names, source_classes)
+    keep = np.concatenate([cache.readable for cache in domains])
+    if inputs.known is not None:
+        keep &= ~((rank >= len(known)) & (rank < len(source_classes)))
+    labels = np.where(keep & (origins < len(caches.sources)), class_numbers(names, classes), -1)
+    if inputs.shots is not None:
+        labels[~featcache.draw_shots(labels, hashes, inputs.shots, inputs.split_seed)] = -1
+    hidden = np.setdiff1d(hashes[(rank >= 0) & (labels < 0)], hashes[labels >= 0])
+    extra = np.flatnonzero((given >= 0) & caches.target.readable)
+    added = (np.full(len(extra), len(domains)), extra, given[extra], caches.target.hashes[extra])
+    own = (origins, rows, labels, hashes)
+    return *(np.concatenate([column[keep], more]) for column, more in zip(own, added, strict=True)), hidden
+
+
+def _check_leaks(caches: Caches, hidden: np.ndarray, scored: np.ndarray) -> None:
+    seen = {bytes.fromhex(content) for cache in caches.all if cache.recipe for content in cache.recipe.seen}
+    if not seen:
+        return
+    for hashes, role, remedy in (
+        (
+            scored,
+            "that this task scores on",
+            "Fine-tune on the source alone, or extract the target with --labels none.",
+        ),
+        (
+            hidden,
+            "whose labels this task hides",
+            "Fine-tune with the same --known, --shots and --split-seed.",
+        ),
+    ):
+        if leaked := len(seen.intersection(hashes.tolist())):
+            raise InputError(
+                f"The backbone of {caches.target.path} was fine-tuned on the labels of {leaked:,} images {role}. "
+                f"{remedy}"
+            )

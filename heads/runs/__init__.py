@@ -1,0 +1,1 @@
+"""`heads train`, and the run's folder."""

@@ -1,0 +1,161 @@
+"""A run's folder: writing one, and opening it again."""
+
+import importlib.metadata
+import platform
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+
+import featcache
+from featcache import InputError, Recipe
+
+from ..classifier import REJECTED, Answers, Classifier
+from .records import publishing, read_record, write_json
+from .result import Result, threshold_for
+from .review import REVIEW, Review, write_review
+
+RECORD = "run.json"
+MODEL = "model.safetensors"
+TARGET = "target.safetensors"
+PREDICTIONS = "predictions.csv"
+METRICS = "metrics.json"
+COLUMNS = ("path", "label", "confidence", "status", "unknown_score")
+
+_STATISTICS = "statistics."
+
+
+@dataclass(frozen=True)
+class Run:
+    """A finished run. `record` is its run.json."""
+
+    path: Path
+    record: dict[str, Any]
+
+    @property
+    def classes(self) -> list[str]:
+        return self.record["classes"]
+
+    @property
+    def metrics(self) -> dict[str, Any]:
+        """Scores in percent; empty if the target had no labels."""
+        return self.record["metrics"]
+
+    @property
+    def collapsed(self) -> str | None:
+        """How the run collapsed, if it did."""
+        return self.record["collapsed"]
+
+    @property
+    def recipe(self) -> Recipe | None:
+        """How the target's features were made; None if they were imported."""
+        return self.record["recipe"] and Recipe.from_record(self.record["recipe"])
+
+    @property
+    def is_whole(self) -> bool:
+        return all((self.path / name).is_file() for name in self.record["files"])
+
+    @cached_property
+    def classifier(self) -> Classifier:
+        return Classifier.load(self._checked(MODEL))
+
+    @cached_property
+    def review(self) -> Review:
+        return Review.load(self._checked(REVIEW))
+
+    @cached_property
+    def _target(self) -> dict[str, np.ndarray]:
+        return safetensors.numpy.load_file(self._checked(TARGET))
+
+    @property
+    def statistics(self) -> dict[str, np.ndarray] | None:
+        """The backbone's batch-norm statistics on the target, if they were estimated."""
+        own = {name: values for name, values in self._target.items() if name.startswith(_STATISTICS)}
+        return {name.removeprefix(_STATISTICS): values for name, values in own.items()} or None
+
+    def threshold(self, reject_rate: float | None = None) -> float | None:
+        """For `answer`: the run's own threshold, or one that rejects a share of the target that it adapted to."""
+        if reject_rate is None:
+            return self.record["threshold"]
+        return threshold_for(self._target["unknown_scores"], reject_rate)
+
+    def _checked(self, name: str) -> Path:
+        path = self.path / name
+        if not path.is_file() or featcache.file_hash(path).hex() != self.record["files"][name]:
+            raise InputError(f"{path} is missing or damaged. Copy the run again, or train it again with --overwrite.")
+        return path
+
+
+def open_run(path: str | Path | Run) -> Run:
+    """Open a run's folder, or the chosen run of a sweep's."""
+    if isinstance(path, Run):
+        return path
+    for folder in (Path(path), Path(path) / "best"):
+        if record := read_record(folder / RECORD):
+            return Run(folder, record)
+    raise InputError(f"{path} is not a run: it has no readable {RECORD}. Give the --out folder of `heads train`.")
+
+
+def prediction_rows(
+    paths: Sequence[str], rows: np.ndarray, answers: Answers, classes: Sequence[str]
+) -> Iterator[tuple[object, ...]]:
+    """A line of predictions.csv for each of `paths`. `answers` are those of the readable `rows`, in that order."""
+    places = np.full(len(paths), -1)
+    places[rows] = np.arange(len(rows))
+    labels, confidence, scores = (column.tolist() for column in vars(answers).values())
+    for path, place in zip(paths, places.tolist(), strict=True):
+        if place < 0:
+            yield path, "", "", "unreadable", ""
+            continue
+        label, status = ("", "rejected") if labels[place] == REJECTED else (classes[labels[place]], "known")
+        yield path, label, round(confidence[place], 6), status, round(scores[place], 6)
+
+
+def write_run(out: Path, request: dict[str, Any], result: Result) -> Run:
+    """Store a result, as the answer to `request`."""
+    problem, target = result.problem, result.problem.caches.target
+    notes = dict(result.classifier.notes)
+    shots = np.flatnonzero(problem.labels >= 0).tolist() if problem.inputs.shots is not None else []
+    rejected = int((result.answers.labels == REJECTED).sum())
+    record = {
+        **request,
+        "steps": notes.pop("steps", 0),
+        "seconds": round(result.seconds, 2),
+        "device": str(result.task.device),
+        "recipe": target.recipe and target.recipe.to_record(),
+        "layer": problem.caches.layer(result.method.input_layer),
+        "width": result.task.dim,
+        "threshold": result.threshold,
+        "images": {
+            "source_labelled": len(result.task.labelled),
+            "source_unlabelled": len(problem.labels) - len(result.task.labelled),
+            "known": len(problem.target_rows) - rejected,
+            "rejected": rejected,
+            "unreadable": len(target) - len(problem.target_rows),
+        },
+        "collapsed": result.collapsed,
+        "agreement_with_probe": result.agreement_with_probe,
+        "metrics": result.metrics,
+        "history": notes.pop("history", []),
+        "notes": notes,
+        "shot_images": sorted(map(problem.source_path, shots)),
+        "versions": {"python": platform.python_version()}
+        | {name: importlib.metadata.version(name) for name in ("featcache", "torch", "numpy", "scikit-learn")},
+    }
+    arrays = {_STATISTICS + name: values for name, values in (target.statistics or {}).items()}
+    arrays["unknown_scores"] = np.sort(result.answers.unknown_score.numpy())
+    with publishing(out, RECORD, record) as folder:
+        result.classifier.save(folder / MODEL)
+        (folder / TARGET).write_bytes(safetensors.numpy.save(arrays))
+        rows = prediction_rows(target.paths, problem.target_rows, result.answers, problem.classes)
+        featcache.write_csv(folder / PREDICTIONS, COLUMNS, rows)
+        write_review(folder, result)
+        if result.metrics:
+            write_json(folder / METRICS, result.metrics)
+        if target.recipe:
+            featcache.store_weights(target.recipe, folder)
+    return open_run(out)
