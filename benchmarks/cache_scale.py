@@ -22,7 +22,7 @@ import featcache
 from benchmarks.harness import print_table
 from featcache.caches.index import build_index, read_index
 from featcache.caches.shards import SHARD_BYTES, as_hashes, read_shard, shard_files, shard_path, write_shard
-from featcache.caches.store import claim
+from featcache.caches.store import open_store
 
 COUNT = 1_000_000
 WIDTHS = {"pooled": 2048, "logits": 1000}
@@ -44,7 +44,7 @@ def build_rows(out):
     rng, size = np.random.default_rng(0), SHARD_BYTES // (4 * sum(WIDTHS.values()))
     layers = {name: rng.random((size, 1, width), np.float32) for name, width in WIDTHS.items()}
     hashes, shards = as_hashes([rng.bytes(16 * COUNT)]), []
-    with claim(out) as store:
+    with open_store(out) as store:
         store.begin(settings := {"origin": "random", "root": None, "recipe": None})
         for part in np.split(hashes, range(size, COUNT, size)):
             shards.append(read_shard(write_shard(out, "", part, {k: v[: len(part)] for k, v in layers.items()})))

@@ -24,10 +24,14 @@ import featcache
 from benchmarks.harness import BACKBONES, DATA, DOMAINS, print_table
 from featcache.backbones.weights import timm_name
 
-TRANSFORM = transforms.Compose([
-    transforms.Resize((256, 256)), transforms.CenterCrop(224), transforms.ToTensor(),
-    transforms.Normalize(timm.data.IMAGENET_DEFAULT_MEAN, timm.data.IMAGENET_DEFAULT_STD),
-])  # fmt: skip
+TRANSFORM = transforms.Compose(
+    [
+        transforms.Resize((256, 256)),
+        transforms.CenterCrop(224),
+        transforms.ToTensor(),
+        transforms.Normalize(timm.data.IMAGENET_DEFAULT_MEAN, timm.data.IMAGENET_DEFAULT_STD),
+    ]
+)
 REPEATS = 3
 
 
@@ -112,8 +116,10 @@ def command():
         (hundred := Path(folder, "hundred")).mkdir()
         for number, file in enumerate(office31(100)):
             shutil.copy(file, hundred / f"{number}.jpg")
-        rows = [[f"100 images, {name}", timed(hundred, name, f"{name}-1"), timed(hundred, name, f"{name}-2")]
-                for name in BACKBONES]  # fmt: skip
+        rows = [
+            [f"100 images, {name}", timed(hundred, name, f"{name}-1"), timed(hundred, name, f"{name}-2")]
+            for name in BACKBONES
+        ]
         rows.append(["1,123 images, resnet50", "", timed(DOMAINS["caltech10"], "resnet50", "caltech10")])
     print_table(["featcache extract", "First use, s", "Later, s"], rows)
 

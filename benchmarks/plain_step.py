@@ -9,10 +9,14 @@ from torch import nn
 def plain_steps(task, steps):
     """Seconds for so many steps of three batches of 64: float32, default Adam, every core, features resident."""
     head = nn.Sequential(
-        nn.Linear(task.dim, 512), nn.ReLU(), nn.BatchNorm1d(512),
-        nn.Linear(512, 256), nn.ReLU(), nn.BatchNorm1d(256),
+        nn.Linear(task.dim, 512),
+        nn.ReLU(),
+        nn.BatchNorm1d(512),
+        nn.Linear(512, 256),
+        nn.ReLU(),
+        nn.BatchNorm1d(256),
         nn.Linear(256, task.classes),
-    ).to(task.device)  # fmt: skip
+    ).to(task.device)
     optimiser = torch.optim.Adam(head.parameters(), lr=1e-3)
 
     def run(count):

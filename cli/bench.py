@@ -9,7 +9,8 @@ import featcache
 import heads
 
 from .console import Outcome, command, device_option, overwrite_option, progress_bars, scheduler_option
-from .task_options import backbone_options, protocol_options, seed_list, set_option, task_arguments
+from .extraction_options import backbone_options
+from .task_options import protocol_options, seed_list, set_option, task_arguments
 from .train import finetune_rounds_option
 
 
@@ -29,9 +30,14 @@ def _listed(context: click.Context, option: click.Parameter, typed: tuple[str, .
 @click.option("--data", required=True, metavar="FOLDER", help="Holds the domains, as images or as caches.")
 @click.option("--out", required=True, metavar="FOLDER", help="Where the tables go.")
 @click.option(
-    "--method", "methods", multiple=True, default=["auto"], callback=_listed, metavar="METHOD",
+    "--method",
+    "methods",
+    multiple=True,
+    default=["auto"],
+    callback=_listed,
+    metavar="METHOD",
     help="A name from `heads methods`, or file.py:Class; repeat for more.  [default: auto]",
-)  # fmt: skip
+)
 @set_option
 @click.option("--seeds", default="0,1,2", show_default=True, callback=seed_list)
 @click.option("--tasks", multiple=True, callback=_listed, metavar="S:T,...", help="[default: all]")

@@ -8,7 +8,6 @@ from typing import Any
 import click
 
 import featcache
-from featcache.backbones.recipe import CROPS, PRECISIONS
 
 from .console import (
     BAD_INPUT,
@@ -19,11 +18,11 @@ from .console import (
     progress_bars,
     scheduler_option,
 )
+from .extraction_options import backbone_options, classes_option, listing_options
 from .finetune import finetune
 
 PATH = click.Path(path_type=Path)
 out_option = click.option("--out", required=True, type=PATH, metavar="CACHE", help="The cache's folder.")
-classes_option = click.option("--classes", type=PATH, metavar="FILE", help="Names for numbered classes, one a line.")
 
 
 @click.group()
@@ -35,16 +34,9 @@ def main() -> None:
 @command("extract")
 @click.argument("images", type=PATH)
 @out_option
-@click.option("--backbone", help="resnet50, resnet101 or any timm name.  [default: resnet50]")
-@click.option("--weights", type=PATH, metavar="FILE", help="Local weights, such as `finetune` writes.")
-@click.option("--size", type=int, help="The side of the backbone's input, in pixels.  [default: 224]")
-@click.option("--crop", type=click.Choice(CROPS), help="none keeps the whole frame.  [default: none]")
-@click.option("--precision", type=click.Choice(PRECISIONS), help="[default: the fastest that matches fp32]")
-@click.option("--views", type=int, metavar="N", help="Also store flipped and cropped views.  [default: 1]")
-@click.option("--own-statistics", is_flag=True, default=None, help="Estimate batch norm on these images.")
-@click.option("--root", type=PATH, metavar="DIR", help="Where a list's paths start.  [default: its folder]")
+@backbone_options
+@listing_options
 @click.option("--labels", type=click.Choice(["folders", "none"]), help="none drops all labels.")
-@classes_option
 @overwrite_option
 @device_option
 @scheduler_option

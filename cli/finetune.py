@@ -2,36 +2,31 @@
 
 from __future__ import annotations
 
-import dataclasses
 from typing import Any
 
 import click
 
 import featcache
 import heads
-from featcache.backbones.recipe import CROPS
 
 from .console import Outcome, command, device_option, overwrite_option, progress_bars
-from .task_options import together
+from .extraction_options import listing_options, network_options, together
 
 _SUMMARY = ("backbone", "classes", "images", "schedule", "steps", "losses", "accuracy_before", "accuracy")
 
-schedule_options = together(*(
-    click.option(f"--{field.name.replace('_', '-')}", default=field.default, show_default=True,
-                 help=field.metadata["help"])
-    for field in dataclasses.fields(featcache.Schedule)
-))  # fmt: skip
+schedule_options = together(
+    *(
+        click.option(declared.option, default=declared.default, show_default=True, help=declared.help)
+        for declared in featcache.settings_of(featcache.Schedule).values()
+    )
+)
 
 
 @command("finetune")
 @click.argument("images")
 @click.option("--out", required=True, metavar="WEIGHTS", help="The safetensors file to write.")
-@click.option("--backbone", help="resnet50, resnet101 or any timm name.  [default: resnet50]")
-@click.option("--weights", metavar="FILE", help="Local weights to start from.")
-@click.option("--size", type=int, help="The side of the backbone's input, in pixels.  [default: 224]")
-@click.option("--crop", type=click.Choice(CROPS), help="none keeps the whole frame.  [default: none]")
-@click.option("--root", metavar="DIR", help="Where a list's paths start.  [default: its folder]")
-@click.option("--classes", metavar="FILE", help="Names for numbered classes, one a line.")
+@network_options
+@listing_options
 @click.option("--known", type=int, help="Train on the first N classes only.")
 @click.option("--shots", metavar="K|P%", help="Train on K images a class, or on P%.")
 @click.option("--split-seed", type=int, default=0, show_default=True, help="Chooses the shots.")

@@ -18,9 +18,11 @@ from .console import Outcome, command, device_option, overwrite_option, progress
 @click.option("--out", metavar="FILE.csv", help="Where the predictions go.  [default: the screen]")
 @click.option("--top-k", type=int, default=0, metavar="K", help="Also list each image's K likeliest classes.")
 @click.option(
-    "--reject-rate", type=float, metavar="SHARE",
+    "--reject-rate",
+    type=float,
+    metavar="SHARE",
     help="Reject by the threshold that rejects this share of the run's own target, such as 0.05.",
-)  # fmt: skip
+)
 @click.option("--root", metavar="FOLDER", help="For lists: where their paths start.")
 @overwrite_option
 @device_option

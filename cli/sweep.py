@@ -21,13 +21,25 @@ _LEADERS = 5
 
 @command("sweep")
 @task_options
-@click.option("--grid", multiple=True, metavar="NAME=A,B,C", callback=assignments,
-              help="Values to try; repeat for more. Every combination runs to the end.")  # fmt: skip
+@click.option(
+    "--grid",
+    multiple=True,
+    metavar="NAME=A,B,C",
+    callback=assignments,
+    help="Values to try; repeat for more. Every combination runs to the end.",
+)
 @click.argument("more_grid", nargs=-1, metavar="[NAME=A,B,C]...", callback=assignments)
 @click.option("--trials", type=int, metavar="N", help="Search the method's ranges with N trials.")
 @click.option("--settings", "settings_file", metavar="FILE", help="A TOML file of fixed values, lists and ranges.")
-@click.option("--seeds", "--seed", default="0", show_default=True, metavar="0,1,2", callback=seed_list,
-              help="Every trial runs with each, and is judged by their mean.")  # fmt: skip
+@click.option(
+    "--seeds",
+    "--seed",
+    default="0",
+    show_default=True,
+    metavar="0,1,2",
+    callback=seed_list,
+    help="Every trial runs with each, and is judged by their mean.",
+)
 @click.option("--select-labels", metavar="FILE", help="A CSV of target labels to choose the trial by.")
 @click.option("--early-stopping/--no-early-stopping", default=True, help="Drop a search's hopeless trials early.")
 @overwrite_option

@@ -1,32 +1,10 @@
 """The options that `heads train`, `sweep` and `bench` share."""
 
-from collections.abc import Callable
 from typing import Any
 
 import click
 
-Decorator = Callable[[Any], Any]
-
-_EXTRACTION = (
-    "backbone",
-    "weights",
-    "size",
-    "crop",
-    "precision",
-    "views",
-    "own_statistics",
-    "root",
-    "classes",
-)
-
-
-def together(*options: Decorator) -> Decorator:
-    def decorate(function: Any) -> Any:
-        for option in reversed(options):
-            function = option(function)
-        return function
-
-    return decorate
+from .extraction_options import EXTRACTION_OPTIONS, backbone_options, listing_options, together
 
 
 def assignments(context: click.Context, option: click.Parameter, typed: tuple[str, ...]) -> dict[str, str]:
@@ -52,9 +30,13 @@ def seed_list(context: click.Context, option: click.Parameter, typed: str) -> li
 
 
 set_option = click.option(
-    "--set", "settings", multiple=True, metavar="NAME=VALUE", callback=assignments,
+    "--set",
+    "settings",
+    multiple=True,
+    metavar="NAME=VALUE",
+    callback=assignments,
     help="Change a setting of the method; repeat for more.",
-)  # fmt: skip
+)
 
 protocol_options = together(
     click.option("--open-set", is_flag=True, help="The target holds classes that the source lacks: reject them."),
@@ -63,20 +45,10 @@ protocol_options = together(
     click.option("--shots", metavar="K|P%", help="Keep the labels of K source images a class, or of P%."),
 )
 
-backbone_options = together(
-    click.option("--backbone", help="For images: resnet50, resnet101 or a timm name.  [default: the method's]"),
-    click.option("--weights", metavar="FILE", help="For images: the backbone's weights."),
-    click.option("--size", type=int, help="For images: the side in pixels."),
-    click.option("--crop", help="For images: none or center."),
-    click.option("--precision", help="For images: the backbone's arithmetic."),
-    click.option("--views", type=int, help="For images: flipped and cropped views of each."),
-    click.option("--own-statistics/--no-own-statistics", default=None,
-                 help="For images: estimate batch-norm statistics on each domain."),
-)  # fmt: skip
-
 task_options = together(
-    click.option("--source", multiple=True, required=True, metavar="S",
-                 help="Labelled images or their cache; repeat for more."),
+    click.option(
+        "--source", multiple=True, required=True, metavar="S", help="Labelled images or their cache; repeat for more."
+    ),
     click.option("--target", required=True, metavar="T", help="The images to label, or their cache."),
     click.option("--out", required=True, metavar="FOLDER", help="Where the result goes."),
     click.option("--method", default="auto", show_default=True, help="A name from `heads methods`, or file.py:Class."),
@@ -86,9 +58,8 @@ task_options = together(
     click.option("--source-unlabelled", metavar="U", help="More source images, without labels."),
     click.option("--target-labels", metavar="FILE", help="A CSV of target labels to train on."),
     backbone_options,
-    click.option("--root", metavar="FOLDER", help="For lists: where their paths start."),
-    click.option("--classes", metavar="FILE", help="For lists: the names of numbered classes."),
-)  # fmt: skip
+    listing_options,
+)
 
 
 def task_arguments(options: dict[str, Any]) -> dict[str, Any]:
@@ -97,5 +68,5 @@ def task_arguments(options: dict[str, Any]) -> dict[str, Any]:
     open_set, closed_set = options.pop("open_set"), options.pop("closed_set")
     if open_set and closed_set:
         raise click.UsageError("Give --open-set or --closed-set, not both.")
-    extraction = {name: options.pop(name) for name in _EXTRACTION if name in options}
+    extraction = {name: options.pop(name) for name in EXTRACTION_OPTIONS if name in options}
     return {**options, "extraction": extraction, "open_set": open_set if open_set or closed_set else None}

@@ -13,9 +13,13 @@ from .console import COLLAPSED, Outcome, command, device_option, overwrite_optio
 from .task_options import task_arguments, task_options
 
 _METRICS = {
-    "accuracy": "accuracy", "mean_class_accuracy": "mean class accuracy",
-    "os_star": "OS*", "unk": "UNK", "os": "OS", "hos": "HOS",
-}  # fmt: skip
+    "accuracy": "accuracy",
+    "mean_class_accuracy": "mean class accuracy",
+    "os_star": "OS*",
+    "unk": "UNK",
+    "os": "OS",
+    "hos": "HOS",
+}
 _SUMMARY = ("method", "settings", "seed", "steps", "seconds", "images", "collapsed", "metrics", "notes")
 _SETTING = {False: "closed set", True: "open set", None: "either"}
 

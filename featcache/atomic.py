@@ -2,12 +2,35 @@
 
 import os
 import secrets
+import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+
+from .content import content_hash
 
 PARTIAL_PREFIX = ".partial-"
 """How the names of half-written files begin; only a killed process leaves one behind."""
+
+_EIGHT_HEX_DIGITS = "[0-9a-f]" * 8
+
+
+def partial_stem(path: Path) -> str:
+    """How the names of all the temporary files for `path` begin. The name is hashed, since it may be long."""
+    return PARTIAL_PREFIX + content_hash(os.fsencode(path.name)).hex()[:8]
+
+
+def partial_path(path: Path) -> Path:
+    """A new temporary name beside `path`, with its suffix."""
+    return path.with_name(f"{partial_stem(path)}{secrets.token_hex(4)}{path.suffix}")
+
+
+def delete_partial_files(folder: Path, of: Path | None = None) -> None:
+    """Delete what killed processes left in a folder, or only for the file `of`. The caller holds the lock."""
+    stem = PARTIAL_PREFIX + _EIGHT_HEX_DIGITS if of is None else partial_stem(of)
+    for path in list(folder.glob(f"{stem}{_EIGHT_HEX_DIGITS}*")):
+        with suppress(OSError):  # Only space is at stake.
+            shutil.rmtree(path) if path.is_dir() else path.unlink()
 
 
 @contextmanager
@@ -15,7 +38,7 @@ def atomic_file(path: str | Path) -> Iterator[Path]:
     """Yield a temporary path beside `path`, with its suffix, and rename it to `path` on success."""
     path = Path(path)
     path.parent.mkdir(parents=True, exist_ok=True)
-    temporary = path.with_name(f"{PARTIAL_PREFIX}{secrets.token_hex(8)}{path.suffix}")
+    temporary = partial_path(path)
     try:
         yield temporary
         with temporary.open("rb+") as file:
@@ -28,3 +51,8 @@ def atomic_file(path: str | Path) -> Iterator[Path]:
     finally:
         if temporary.exists():
             temporary.unlink()
+
+
+def write_bytes(path: Path, data: bytes | memoryview) -> None:
+    with atomic_file(path) as temporary:
+        temporary.write_bytes(data)

@@ -6,8 +6,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
+from featcache import Value, check_names, validate_settings
+
 from .classifier import Classifier
-from .settings import Value, check_names, settings_of
 from .task import Task
 
 
@@ -28,8 +29,7 @@ class Method(ABC):
         cls.name = vars(cls).get("name", cls.__name__.lower())
 
     def __post_init__(self) -> None:
-        for name, declared in settings_of(self).items():
-            object.__setattr__(self, name, declared.read(getattr(self, name)))
+        validate_settings(self)
 
     @abstractmethod
     def fit(self, task: Task, seed: int = 0) -> Classifier:

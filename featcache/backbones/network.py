@@ -11,7 +11,8 @@ from torch import Tensor, nn
 
 from ..errors import InputError
 from .recipe import LAYERS, Arrays, Recipe
-from .weights import timm_name, weights_file
+from .recipe_weights import weights_file
+from .weights import timm_name
 
 DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
 # Fine-tuned weights keep their classifier under this prefix; features do not use it.

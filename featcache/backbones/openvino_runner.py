@@ -12,12 +12,13 @@ from safetensors.numpy import load_file
 
 from ..atomic import atomic_file
 from ..content import content_hash
+from ..home_folder import home
 from ..images.decoding import load_views
 from ..streaming import map_ahead
 from .quantization import int8_resnet
 from .quiet_openvino import CORE, ov
 from .recipe import LAYERS, Arrays, Recipe
-from .weights import home, weights_file
+from .recipe_weights import weights_file
 
 CONVERTED_VERSION = 1
 CONVERTED_KEPT = 8

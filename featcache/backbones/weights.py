@@ -6,33 +6,23 @@ import contextlib
 import hashlib
 import json
 import logging
-import os
 import shutil
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-import platformdirs
 import safetensors
 
 from ..atomic import atomic_file
 from ..errors import InputError
-
-if TYPE_CHECKING:
-    from .recipe import Recipe
+from ..home_folder import home
 
 log = logging.getLogger(__name__)
 
 # timm's own default for these two names is another training recipe than the papers used.
 TIMM_NAMES = {"resnet50": "resnet50.tv_in1k", "resnet101": "resnet101.tv_in1k"}
 HUB_FILE = "model.safetensors"
-RUN_FILE = "backbone.safetensors"
 NOTES_KEY = "featcache"
 NOTES_VERSION = 1
-
-
-def home() -> Path:
-    """The folder for what is kept between commands: FEATCACHE_HOME, or the user's cache directory."""
-    return Path(os.environ.get("FEATCACHE_HOME") or platformdirs.user_cache_dir("featcache")).expanduser()
 
 
 def timm_name(backbone: str) -> str:
@@ -101,11 +91,11 @@ def sha256(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def _stored(weights_hash: str) -> Path:
+def stored_path(weights_hash: str) -> Path:
     return home() / "weights" / f"{weights_hash}.safetensors"
 
 
-def _copy(source: Path, destination: Path) -> None:
+def copy_weights(source: Path, destination: Path) -> None:
     if source.parent == destination.parent:  # Nothing in the store changes, so its files can share their bytes.
         with contextlib.suppress(OSError):
             return destination.hardlink_to(source)
@@ -122,14 +112,14 @@ def adopt(path: Path) -> tuple[str, dict[str, Any]]:
     if not is_safetensors:
         path = _converted(path)
     notes, weights_hash = read_notes(path), sha256(path)
-    if not _stored(weights_hash).exists():
-        _copy(path, _stored(weights_hash))
+    if not stored_path(weights_hash).exists():
+        copy_weights(path, stored_path(weights_hash))
     return weights_hash, notes
 
 
 def _converted(path: Path) -> Path:
     """A torch checkpoint as safetensors. The restricted loader builds tensors and runs nothing."""
-    converted = _stored(f"from-{sha256(path)}")
+    converted = stored_path(f"from-{sha256(path)}")
     if converted.exists():
         return converted
     from safetensors.torch import save_file
@@ -158,35 +148,3 @@ def read_notes(path: Path) -> dict[str, Any]:
     if notes.get("version", 0) > NOTES_VERSION:
         raise InputError(f"{path} was written by a newer featcache. Upgrade to read it.")
     return notes
-
-
-def weights_file(recipe: Recipe) -> Path:
-    """The safetensors file with the recipe's hash: from this user's store, or else from the hub."""
-    path = _stored(recipe.weights_hash)
-    if not path.exists():
-        if not recipe.published:
-            raise InputError(
-                f"These features need {recipe.backbone} weights from a file (SHA-256 "
-                f"{recipe.weights_hash[:12]}), which this machine has not seen. Give it with --weights."
-            )
-        path = download(recipe.backbone)
-    if sha256(path) != recipe.weights_hash:
-        raise InputError(
-            f"{path} is damaged, or is not the version that made these features (SHA-256 "
-            f"{recipe.weights_hash[:12]}). Delete it and try again, or give the right file with --weights."
-        )
-    return path
-
-
-def store_weights(recipe: Recipe, folder: Path) -> None:
-    """Copy weights that cannot be downloaded into a run's folder, so that it works on any machine."""
-    if not recipe.published:
-        _copy(weights_file(recipe), folder / RUN_FILE)
-
-
-def restore_weights(recipe: Recipe, folder: Path) -> None:
-    """Make the weights that `store_weights` put in a folder findable by `weights_file`."""
-    if recipe.published or _stored(recipe.weights_hash).exists():
-        return
-    if not (folder / RUN_FILE).is_file() or adopt(folder / RUN_FILE)[0] != recipe.weights_hash:
-        raise InputError(f"{folder / RUN_FILE} is missing or changed. Copy the whole run folder again.")

@@ -104,7 +104,7 @@ class Cache:
         """The readable rows as a torch Dataset of (features, position in `classes` or -1)."""
         from .dataset import CacheDataset
 
-        return CacheDataset(self, layer, views)
+        return CacheDataset(self._reader(layer, views).rows, np.flatnonzero(self.readable), self.class_numbers)
 
     def verify(self, progress: Progress = silent) -> list[str]:
         """Check every shard afresh, and return a message for each that is missing or damaged."""

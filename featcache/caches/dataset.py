@@ -1,11 +1,9 @@
 """A cache as a torch Dataset."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
-
-from .cache import Cache
 
 
 class CacheDataset(torch.utils.data.Dataset):
@@ -14,9 +12,8 @@ class CacheDataset(torch.utils.data.Dataset):
     It keeps no file open, so DataLoader workers can share it.
     """
 
-    def __init__(self, cache: Cache, layer: str, views: bool) -> None:
-        self.cache, self.layer, self.views = cache, layer, views
-        self.rows = np.flatnonzero(cache.readable)
+    def __init__(self, read: Callable[[np.ndarray], np.ndarray], rows: np.ndarray, class_numbers: np.ndarray) -> None:
+        self.read, self.rows, self.class_numbers = read, rows, class_numbers
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -26,5 +23,5 @@ class CacheDataset(torch.utils.data.Dataset):
 
     def __getitems__(self, items: Sequence[int]) -> list[tuple[torch.Tensor, int]]:
         rows = self.rows[np.asarray(items)]
-        features = torch.from_numpy(self.cache.rows(rows, self.layer, self.views))
-        return list(zip(features, self.cache.class_numbers[rows].tolist(), strict=True))
+        features = torch.from_numpy(self.read(rows))
+        return list(zip(features, self.class_numbers[rows].tolist(), strict=True))

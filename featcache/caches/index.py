@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from ..atomic import write_bytes
 from ..content import content_hash
 from ..images.class_names import class_order
-from .sealed import open_sealed, sealed_bytes, write_bytes
+from .sealed import open_sealed, sealed_bytes
 from .shards import Shard, as_bytes, as_hashes
 
 INDEX = "index.h5"

@@ -12,7 +12,6 @@ import h5py
 import numpy as np
 import xxhash
 
-from ..atomic import atomic_file
 from ..content import content_hash
 from ..errors import InputError
 
@@ -59,11 +58,6 @@ def sealed_bytes(arrays: Mapping[str, np.ndarray], record: dict[str, Any]) -> tu
     digest = content_hash(data[_BLOCK:])
     data[:_BLOCK] = _seal(digest)
     return digest, data
-
-
-def write_bytes(path: Path, data: bytes | memoryview) -> None:
-    with atomic_file(path) as temporary:
-        temporary.write_bytes(data)
 
 
 def check_version(path: Path, record: dict[str, Any]) -> None:

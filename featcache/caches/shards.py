@@ -9,8 +9,9 @@ from pathlib import Path
 
 import numpy as np
 
+from ..atomic import write_bytes
 from ..content import HASH_DTYPE
-from .sealed import DamagedError, open_part, open_sealed, sealed_bytes, write_bytes
+from .sealed import DamagedError, open_part, open_sealed, sealed_bytes
 
 SHARD_BYTES = 32 << 20
 _NAME = re.compile(r"[0-9a-f]{32}\.h5")
@@ -105,7 +106,7 @@ def locate(hashes: np.ndarray, shards: list[Shard]) -> tuple[np.ndarray, np.ndar
     return np.where(found, number, -1).astype(np.int32), np.where(found, row, 0).astype(np.int32)
 
 
-def compact(cache: Path, shards: list[Shard], live: np.ndarray) -> list[Shard]:
+def compact_shards(cache: Path, shards: list[Shard], live: np.ndarray) -> list[Shard]:
     """Replace each shard that is less than half used by the hashes `live` with one of its used rows."""
     number, row = locate(live, shards)
     used = np.unique(number[number >= 0].astype(np.int64) << 32 | row[number >= 0])

@@ -1,27 +1,22 @@
 """A cache's folder as its writer sees it: claiming it, its settings, publishing and tidying."""
 
-import errno
 import json
-import logging
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, nullcontext, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ..atomic import PARTIAL_PREFIX
+from ..atomic import PARTIAL_PREFIX, write_bytes
 from ..content import content_hash
 from ..errors import InputError
-from ..images.class_names import some
+from ..outputs import OutputKind, claim
 from .index import INDEX, Index, read_index, write_index
-from .sealed import FORMAT_VERSION, DamagedError, check_version, is_sealed, write_bytes
+from .sealed import FORMAT_VERSION, DamagedError, check_version, is_sealed
 from .shards import shard_files, shard_path
-
-log = logging.getLogger(__name__)
 
 SETTINGS = "featcache.json"
 STATISTICS = "statistics.h5"
-_LOCK = ".featcache.lock"
 
 
 def is_cache(path: str | Path) -> bool:
@@ -30,7 +25,7 @@ def is_cache(path: str | Path) -> bool:
     return folder.is_dir() and (_settings_file(folder) is not None or is_sealed(folder / INDEX))
 
 
-def read_settings(folder: Path) -> dict[str, Any] | None:
+def read_cache_settings(folder: Path) -> dict[str, Any] | None:
     """The settings of a cache's latest writer, finished or not; None if there are none."""
     with suppress(DamagedError, NotADirectoryError):
         return _settings_file(folder) or read_index(folder).record
@@ -103,35 +98,18 @@ def _delete(files: list[Path]) -> None:
             file.unlink()
 
 
+CACHE = OutputKind("a cache", lambda folder: is_cache(folder) or None, is_folder=True)
+
+
 @contextmanager
-def claim(out: str | Path) -> Iterator[Store]:
-    """Take `out` for writing, after any other writer; refuse a place that holds something else."""
-    path = Path(out).expanduser().absolute()
-    if path.exists() and not path.is_dir():
-        raise InputError(f"{out} is a file, and a cache is a folder. Choose another --out.")
-    hidden = (PARTIAL_PREFIX, _LOCK, ".DS_Store")
-    others = sorted(entry.name for entry in path.glob("*") if not entry.name.startswith(hidden))
-    if others and not is_cache(path):
-        raise InputError(
-            f"{out} is not a cache, and holds {some(others, 3)}. Choose a new or empty folder for --out; "
-            "--overwrite replaces only caches."
-        )
-    try:
-        path.mkdir(parents=True, exist_ok=True)
-        with _lock(path) as alone:
-            index = None
-            with suppress(DamagedError):  # The shards hold all that it takes to build another.
-                index = read_index(path)
-            with _settings_undone_on_refusal(path) if alone else nullcontext():
-                yield Store(path, alone, index, read_settings(path))
-    except OSError as error:
-        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-            remedy = "Free some space and run the same command again; finished work is kept"
-        elif error.errno in (errno.EACCES, errno.EROFS, errno.EPERM) and _inside(error.filename, path):
-            remedy = "Make it writable, or choose another --out"
-        else:
-            raise
-        raise InputError(f"Cannot write the cache {out}: {error.strerror}. {remedy}.") from error
+def open_store(out: str | Path) -> Iterator[Store]:
+    """Claim `out` for a cache, and read what is there."""
+    with claim(out, CACHE) as output:
+        path, index = output.path.absolute(), None
+        with suppress(DamagedError):  # The shards hold all that it takes to build another.
+            index = read_index(path)
+        with _settings_undone_on_refusal(path) if output.locked else nullcontext():
+            yield Store(path, output.locked, index, read_cache_settings(path))
 
 
 @contextmanager
@@ -148,25 +126,3 @@ def _settings_undone_on_refusal(folder: Path) -> Iterator[None]:
             elif file.read_bytes() != before:
                 write_bytes(file, before)
         raise
-
-
-def _inside(file: str | None, folder: Path) -> bool:
-    return file is not None and (Path(file).is_relative_to(folder) or folder.is_relative_to(file))
-
-
-@contextmanager
-def _lock(folder: Path) -> Iterator[bool]:
-    """Hold the system's lock, which ends with the process; yield False where there is none to be had."""
-    import filelock
-
-    lock = filelock.FileLock(folder / _LOCK, fallback_to_soft=False)
-    with ExitStack() as stack:
-        try:
-            try:
-                stack.enter_context(lock.acquire(timeout=0))
-            except filelock.Timeout:
-                log.info("Waiting for another process that is writing %s.", folder)
-                stack.enter_context(lock.acquire())
-        except OSError:
-            pass  # A read-only folder, or a file system without locks.
-        yield lock.is_locked

@@ -10,11 +10,11 @@ from ..atomic import atomic_file
 from ..caches.cache import Cache, open_cache
 from ..caches.index import build_index, features_key, fingerprint
 from ..caches.shards import SHARD_BYTES, as_hashes, read_shard, write_shard
-from ..caches.store import claim
+from ..caches.store import open_store
 from ..content import content_hash
-from ..errors import InputError
-from ..images.class_names import some
+from ..errors import InputError, some
 from ..images.label_files import name_numbers, one_spelling
+from ..outputs import OutputKind, claim
 from ..progress import Progress, silent
 from .feature_files import read_features
 
@@ -50,7 +50,7 @@ def import_features(
     hashes = as_hashes(content_hash(np.ascontiguousarray(row)) for row in table.features)
     settings = {"origin": str(file.resolve()), "root": None, "recipe": None}
     shard_key, rows = features_key(None, None), max(1, SHARD_BYTES // table.features[0].nbytes)
-    with claim(out) as store:
+    with open_store(out) as store:
         if store.index:
             same = store.index.record["fingerprint"] == fingerprint(shard_key, table.paths, labels, hashes, [])
         else:
@@ -81,10 +81,18 @@ def export_features(
     cache, out = open_cache(cache), Path(out).expanduser()
     if out.suffix.lower() != ".npz":
         raise InputError(f"{out}: features are exported as .npz. End --out with .npz.")
-    width = cache.rows([], layer).shape[1]
     mark = _EXPORT_MARK + f"{cache.fingerprint} {layer}".encode()
-    _refuse_replacing(out, mark, overwrite)
     rows = np.flatnonzero(cache.readable)
+    with claim(out, EXPORTED_FEATURES, overwrite) as output:
+        output.can_reuse(lambda earlier: None if earlier == mark else "other features")
+        _write_npz(out, cache, rows, layer, mark)
+    if cache.errors:
+        log.warning("Left out of %s, being unreadable: %s.", out, some(cache.errors, 10))
+    return len(rows)
+
+
+def _write_npz(out: Path, cache: Cache, rows: np.ndarray, layer: str, mark: bytes) -> None:
+    width = cache.rows([], layer).shape[1]
     with atomic_file(out) as temporary, zipfile.ZipFile(temporary, "w") as archive:
         archive.comment = mark
         with archive.open("features.npy", "w", force_zip64=True) as member:
@@ -95,19 +103,13 @@ def export_features(
         for name, column in (("labels", cache.labels), ("paths", cache.paths)):
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                 np.lib.format.write_array(member, np.array([column[row] for row in rows], str))
-    if cache.errors:
-        log.warning("Left out of %s, being unreadable: %s.", out, some(cache.errors, 10))
-    return len(rows)
 
 
-def _refuse_replacing(out: Path, mark: bytes, overwrite: bool) -> None:
-    if not out.exists() or (out.is_file() and not out.stat().st_size):
-        return
-    earlier = b""
-    if zipfile.is_zipfile(out):
-        with zipfile.ZipFile(out) as archive:
-            earlier = archive.comment
-    if not earlier.startswith(_EXPORT_MARK):
-        raise InputError(f"{out} exists, and featcache did not write it. Choose another --out.")
-    if earlier != mark and not overwrite:
-        raise InputError(f"{out} holds other features. Choose another --out, or add --overwrite.")
+def _mark_of(file: Path) -> bytes | None:
+    if not zipfile.is_zipfile(file):
+        return None
+    with zipfile.ZipFile(file) as archive:
+        return archive.comment if archive.comment.startswith(_EXPORT_MARK) else None
+
+
+EXPORTED_FEATURES = OutputKind("a file of features", _mark_of)

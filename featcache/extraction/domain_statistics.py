@@ -5,9 +5,10 @@ from concurrent.futures import Executor
 from contextlib import suppress
 from pathlib import Path
 
+from ..atomic import write_bytes
 from ..backbones.recipe import Recipe
 from ..caches.index import Statistics, features_key
-from ..caches.sealed import DamagedError, open_sealed, sealed_bytes, write_bytes
+from ..caches.sealed import DamagedError, open_sealed, sealed_bytes
 from ..caches.shards import as_bytes, as_hashes
 from ..caches.store import STATISTICS
 from .inventory import Image

@@ -13,12 +13,11 @@ import numpy as np
 from ..backbones.recipe import Recipe, make_recipe
 from ..caches.cache import Cache, open_cache
 from ..caches.index import Statistics, build_index
-from ..caches.shards import Shard, compact, link_shards, locate, shard_files, usable_shards
-from ..caches.store import Store, claim, is_cache, read_settings
-from ..errors import InputError
+from ..caches.shards import Shard, compact_shards, link_shards, locate, shard_files, usable_shards
+from ..caches.store import Store, is_cache, open_store, read_cache_settings
+from ..errors import InputError, some
 from ..images.class_folders import parent_of
-from ..images.class_names import some
-from ..images.listing import Images, Listing, Search, place_of
+from ..images.listing import Images, ImageScan, Listing, place_of
 from ..progress import Progress, silent
 from .domain_statistics import domain_statistics
 from .inventory import NO_HASH, Image, Inventory
@@ -69,7 +68,7 @@ def extract(
     """
     if not isinstance(images, Listing) and is_cache(images):
         raise InputError(f"{images} is a cache already. Give a folder, list or table of images.")
-    earlier = (None if overwrite else read_settings(Path(out).expanduser())) or {}
+    earlier = (None if overwrite else read_cache_settings(Path(out).expanduser())) or {}
     inherited = earlier.get("listing", {}) if earlier.get("origin") == str(place_of(images)) else {}
     given = {
         "root": root and str(place_of(root)),
@@ -78,7 +77,7 @@ def extract(
     }
     listing: dict[str, Any] = {name: value or inherited.get(name) for name, value in given.items()}
     listing["labels"] = listing["labels"] or "folders"
-    search = Search(images, **listing)
+    scan = ImageScan(images, **listing)
     recipe = make_recipe(
         backbone=backbone,
         weights=weights,
@@ -91,20 +90,20 @@ def extract(
         device=device,
     )
     settings: dict[str, Any] = {
-        "origin": str(search.images),
-        "root": str(search.root),
+        "origin": str(scan.images),
+        "root": str(scan.root),
         "recipe": recipe.to_record(),
         "listing": listing,
     }
 
-    with claim(out) as store:
-        inventory = Inventory(search.root, store.index)
-        found: Iterable[Image | None] = inventory.take(search)
+    with open_store(out) as store:
+        inventory = Inventory(scan.root, store.index)
+        found: Iterable[Image | None] = inventory.take(scan)
         if not overwrite and store.settings and shard_files(store.path):
             _refuse_other_recipe(store.path, store.settings["recipe"], settings["recipe"])
             if (store.settings["origin"], store.settings["listing"]["root"]) != (settings["origin"], listing["root"]):
                 found = list(found)
-                _refuse_other_images(store, search.images, inventory.columns()[0])
+                _refuse_other_images(store, scan.images, inventory.columns()[0])
         store.begin(settings)
         if not recipe.own_statistics:
             statistics = None
@@ -117,12 +116,12 @@ def extract(
         shards = usable_shards(store.path, writer.key)
         if store.index and not overwrite and store.index.record["recipe"] == settings["recipe"]:
             inventory.failures = _earlier_failures(Cache(store.path, store.index))
-        computed = _compute(writer, found, search, inventory, shards, executor, progress)
-        cache = _commit(store, writer, settings, search, inventory, shards)
+        computed = _compute(writer, found, scan, inventory, shards, executor, progress)
+        cache = _commit(store, writer, settings, scan, inventory, shards)
     cache.computed = computed
     if cache.errors:
         named = some((f"{path} ({reason})" for path, reason in cache.errors.items()), 10)
-        log.warning("%s: cannot read %d of %d images: %s.", search.root, len(cache.errors), len(cache), named)
+        log.warning("%s: cannot read %d of %d images: %s.", scan.root, len(cache.errors), len(cache), named)
     return cache
 
 
@@ -172,7 +171,7 @@ def _earlier_failures(cache: Cache) -> dict[bytes, str]:
 def _compute(
     writer: Writer,
     found: Iterable[Image | None],
-    search: Search,
+    scan: ImageScan,
     inventory: Inventory,
     shards: list[Shard],
     executor: Executor | None,
@@ -180,13 +179,13 @@ def _compute(
 ) -> int:
     """Write shards for the content that `shards` lack, and return how many images that took."""
     known = set(inventory.failures).union(*(shard.hashes.tolist() for shard in shards))
-    what, skipped, computed = f"Extracting {search.images.name}", 0, 0
+    what, skipped, computed = f"Extracting {scan.images.name}", 0, 0
 
     def done(count: int) -> None:
         nonlocal computed
         computed += count
         # Images that need no work leave the total, so that the rate and the time left are the backbone's.
-        progress(what, computed, len(search.listing) - skipped if search.listing else None)
+        progress(what, computed, len(scan.listing) - skipped if scan.listing else None)
 
     def new_images() -> Iterator[Image]:
         nonlocal skipped
@@ -207,16 +206,16 @@ def _commit(
     store: Store,
     writer: Writer,
     settings: dict[str, Any],
-    search: Search,
+    scan: ImageScan,
     inventory: Inventory,
     checked: list[Shard],
 ) -> Cache:
-    listing = search.finish()
+    listing = scan.finish()
     _refuse_unmounted(listing.root, inventory.unseen())
     hashes, stamps = inventory.columns()
     shards = usable_shards(store.path, writer.key, checked)
     if store.alone:
-        shards = compact(store.path, shards, hashes)
+        shards = compact_shards(store.path, shards, hashes)
     places = locate(hashes, shards)
     errors = {
         listing.paths[row]: inventory.reason(listing.paths[row], hashes.item(row)) or _CHANGED
@@ -225,7 +224,7 @@ def _commit(
     if len(errors) == len(listing):
         path, reason = next(iter(errors.items()))
         raise InputError(
-            f"None of the {len(listing):,} images of {search.images} can be read ({path}: {reason}). "
+            f"None of the {len(listing):,} images of {scan.images} can be read ({path}: {reason}). "
             "Check the files, and that their drive is mounted."
         )
     record = settings | {"errors": errors}

@@ -4,12 +4,12 @@ from pathlib import Path
 from typing import Any
 
 from ..backbones.recipe import make_recipe
-from ..backbones.weights import home
 from ..caches.cache import Cache, open_cache
 from ..caches.index import features_key
-from ..caches.store import is_cache, read_settings
+from ..caches.store import is_cache, read_cache_settings
 from ..content import content_hash
 from ..errors import InputError
+from ..home_folder import home
 from ..images.listing import Images, Listing, place_of
 from .extracting import extract
 
@@ -42,5 +42,5 @@ def cache_for(images: Images | Cache, **options: Any) -> Cache:
 
 
 def _overlaps(cache: Path, folder: Path) -> bool:
-    root = (read_settings(cache) or {}).get("root")
+    root = (read_cache_settings(cache) or {}).get("root")
     return root is not None and (folder.is_relative_to(root) or Path(root).is_relative_to(folder))

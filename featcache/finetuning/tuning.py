@@ -6,7 +6,6 @@ import dataclasses
 import itertools
 import json
 import logging
-import os
 import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,16 +15,18 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from ..backbones.recipe import Recipe, make_recipe
-from ..backbones.weights import NOTES_KEY, NOTES_VERSION, home, read_notes
+from ..backbones.weights import NOTES_KEY, NOTES_VERSION, read_notes
 from ..caches.cache import Cache
-from ..content import content_hash, file_hash
+from ..content import HASH_DTYPE, content_hash, file_hash
 from ..devices import choose_device, usable_cores
-from ..errors import InputError
+from ..errors import InputError, some
 from ..extraction.home_caches import cache_for
-from ..images.class_names import class_key, class_order, some
+from ..home_folder import home
+from ..images.class_names import class_key, class_order
 from ..images.decoding import UnreadableImage, load_image
 from ..images.listing import list_images
-from ..images.protocol import draw_shots
+from ..images.protocol import keeps_label
+from ..outputs import OutputKind, claim
 from ..progress import Progress, silent
 from ..streaming import map_ahead
 from .schedule import Schedule
@@ -89,18 +90,11 @@ def finetune(
     names = class_order(source.labels)
     if len(names) < 2:
         raise InputError(f"{images} holds {len(names)} classes. Fine-tuning needs a folder for each of two or more.")
-    if known is not None and not 2 <= known <= len(names):
-        raise InputError(f"--known {known}: {images} has {len(names)} classes. Give 2 to {len(names)}.")
-    numbers = {name: number for number, name in enumerate(names[:known])}
-    labels = np.array([numbers.get(name, -1) for name in source.labels])
-    if shots is not None:
-        labels[~draw_shots(labels, np.frombuffer(b"".join(_hashes(source.files)), "V16"), shots, split_seed)] = -1
-    rows = np.flatnonzero(labels >= 0).tolist()
+    hashes = np.frombuffer(b"".join(_hashes(source.files)), HASH_DTYPE)
+    rows = np.flatnonzero(keeps_label(source.labels, hashes, known, shots, split_seed)).tolist()
     source = Labelled([source.files[row] for row in rows], [source.labels[row] for row in rows])
-    return finetune_files(
-        recipe, source, pseudo_labels, Path(out).expanduser(),
-        schedule=settings, overwrite=overwrite, device=device, progress=progress,
-    )  # fmt: skip
+    running: dict[str, Any] = {"overwrite": overwrite, "device": device, "progress": progress}
+    return finetune_files(recipe, source, pseudo_labels, Path(out).expanduser(), schedule=settings, **running)
 
 
 def _readable(files: Sequence[Path], labels: Sequence[str], progress: Progress) -> Labelled:
@@ -165,18 +159,19 @@ def finetune_files(
     identity = ascii((notes, recipe.weights_hash, recipe.crop, [example[:3] for example in examples]))
     request = content_hash(identity.encode()).hex()
     out = out or home() / "weights" / f"finetuned-{request}.safetensors"
-    if earlier := _finished(out, request, overwrite):
-        return Finetuned(out, earlier)
-
-    training, held_back = _hold_back(examples, schedule)
-    work = home() / "finetuning" / request
-    network = CutBackbone(load_backbone(recipe), recipe, schedule, where, frozen_outputs or work)
-    trainer = Trainer(network, schedule, training, len(classes))
-    notes |= trainer.run(held_back, work / "checkpoint.safetensors", progress)
-    pseudo = sum(example.pseudo for example in training)
-    notes["images"] = {"labelled": len(training) - pseudo, "pseudo_labelled": pseudo, "held_back": len(held_back)}
-    notes["request"] = request
-    write_tensors(out, trainer.weights(), {NOTES_KEY: json.dumps(notes, sort_keys=True)})
+    with claim(out, WEIGHTS, overwrite) as output:
+        other = "weights that were fine-tuned on other images or settings"
+        if output.can_reuse(lambda earlier: None if earlier["request"] == request else other):
+            return Finetuned(out, read_notes(out))
+        training, held_back = _hold_back(examples, schedule)
+        work = home() / "finetuning" / request
+        network = CutBackbone(load_backbone(recipe), recipe, schedule, where, frozen_outputs or work)
+        trainer = Trainer(network, schedule, training, len(classes))
+        notes |= trainer.run(held_back, work / "checkpoint.safetensors", progress)
+        pseudo = sum(example.pseudo for example in training)
+        notes["images"] = {"labelled": len(training) - pseudo, "pseudo_labelled": pseudo, "held_back": len(held_back)}
+        notes["request"] = request
+        write_tensors(out, trainer.weights(), {NOTES_KEY: json.dumps(notes, sort_keys=True)})
     shutil.rmtree(work, ignore_errors=True)
     return Finetuned(out, notes)
 
@@ -222,21 +217,12 @@ def _hold_back(examples: Sequence[Example], schedule: Schedule) -> tuple[list[Ex
     return list(itertools.compress(examples, ~held)), list(itertools.compress(examples, held))
 
 
-def _finished(out: Path, request: str, overwrite: bool) -> dict[str, Any] | None:
-    """The notes of `out` if it answers `request` already. Raises, before any work, if it cannot be written."""
-    if not out.exists():
-        out.parent.mkdir(parents=True, exist_ok=True)
-        if not os.access(out.parent, os.W_OK):
-            raise InputError(f"{out.parent} is not a folder that you may write to. Give another --out.")
-        return None
+def _notes_of(file: Path) -> dict[str, Any] | None:
     try:
-        notes = read_notes(out) if out.is_file() else {}
+        notes = read_notes(file)
     except InputError:
-        notes = {}
-    if "request" not in notes:
-        raise InputError(
-            f"{out} is not a file that `featcache finetune` wrote, and is left untouched. Give another --out."
-        )
-    if notes["request"] != request and not overwrite:
-        raise InputError(f"{out} was fine-tuned on other images or settings. Give another --out, or add --overwrite.")
-    return None if overwrite else notes
+        return None
+    return notes if "request" in notes else None
+
+
+WEIGHTS = OutputKind("a file of fine-tuned weights", _notes_of)

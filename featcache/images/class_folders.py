@@ -7,8 +7,8 @@ from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from ..errors import InputError
-from .class_names import class_key, class_order, some
+from ..errors import InputError, some
+from .class_names import class_key, class_order
 
 log = logging.getLogger(__name__)
 

@@ -2,7 +2,9 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+
+import numpy as np
 
 _WHOLE_NUMBER = re.compile(r"([+-]?[0-9]{1,30})(?:[.,]0{1,2}|\.0*)?")
 _SEPARATORS = re.compile(r"[\s_\-\u2010-\u2015\u200b\ufeff]+")
@@ -40,8 +42,17 @@ def class_order(names: Iterable[str]) -> list[str]:
     return sorted(set(names), key=position)
 
 
-def some(names: Iterable[object], limit: int = 5) -> str:
-    """The first few names, for a message."""
-    listed = [str(name) for name in names]
-    rest = f" and {len(listed) - limit:,} more" if len(listed) > limit else ""
-    return ", ".join(listed[:limit]) + rest
+def distinct_classes(*domains: Iterable[str]) -> list[str]:
+    """The classes that the domains name, in alphabetical order, each as the first domain to hold it spells it."""
+    spelling: dict[str, str] = {}
+    for labels in domains:
+        for name in class_order(set(labels) - {""}):
+            spelling.setdefault(class_key(name), name)
+    return class_order(spelling.values())
+
+
+def class_numbers(labels: Sequence[str], classes: Sequence[str]) -> np.ndarray:
+    """(n,) each label's place in `classes`, or -1 for none. Other classes are numbered on from the last."""
+    place = {class_key(name): number for number, name in enumerate(classes)}
+    number = {name: place.setdefault(class_key(name), len(place)) for name in class_order(set(labels) - {""})}
+    return np.array([number.get(name, -1) for name in labels], dtype=np.int64)

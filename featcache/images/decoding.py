@@ -5,13 +5,12 @@ from __future__ import annotations
 import contextlib
 import threading
 from pathlib import Path
-from typing import IO
+from typing import IO, Protocol
 
 import numpy as np
 import pi_heif
 from PIL import Image, ImageOps, UnidentifiedImageError
 
-from ..backbones.recipe import Recipe
 from ..errors import InputError
 
 MAX_PIXELS = 300_000_000
@@ -29,6 +28,19 @@ pi_heif.register_heif_opener()
 if Image.MAX_IMAGE_PIXELS is not None:  # Pillow's own limit would refuse 200-megapixel photographs.
     Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
 _one_large_picture = threading.Lock()
+
+
+class Preprocessing(Protocol):
+    """What decides the pixels that a backbone sees. A `Recipe` is one."""
+
+    @property
+    def size(self) -> int: ...
+    @property
+    def crop(self) -> str: ...
+    @property
+    def views(self) -> int: ...
+    @property
+    def precision(self) -> str: ...
 
 
 class UnreadableImage(InputError):
@@ -100,7 +112,7 @@ def _opaque(image: Image.Image) -> Image.Image:
     return ground
 
 
-def view_boxes(recipe: Recipe) -> list[tuple[Box, bool]]:
+def view_boxes(recipe: Preprocessing) -> list[tuple[Box, bool]]:
     """Each view's (left, top, right, bottom) as fractions of the frame, and whether it is mirrored.
 
     The first is the plain view and the second its mirror image. The rest follow a low-discrepancy
@@ -117,7 +129,7 @@ def view_boxes(recipe: Recipe) -> list[tuple[Box, bool]]:
     return boxes
 
 
-def load_views(path: Path, recipe: Recipe, boxes: list[tuple[Box, bool]] | None = None) -> np.ndarray | str:
+def load_views(path: Path, recipe: Preprocessing, boxes: list[tuple[Box, bool]] | None = None) -> np.ndarray | str:
     """The (views, size, size, 3) uint8 pixels of a file, or the reason why it is unreadable."""
     try:
         image = load_image(path, None if recipe.precision == "fp32" else round(HEADROOM * recipe.size))

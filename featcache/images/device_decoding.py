@@ -14,8 +14,7 @@ import torchvision
 from PIL import ExifTags, Image
 from torch import Tensor
 
-from ..backbones.recipe import Recipe
-from .decoding import LARGE_PIXELS, load_views, view_boxes
+from .decoding import LARGE_PIXELS, Preprocessing, load_views, view_boxes
 
 # Decoded together at most: 600 MB of device memory.
 PIXELS_AT_ONCE = 200_000_000
@@ -34,7 +33,7 @@ class Jpeg:
     pixels: int
 
 
-def read_for_device(path: Path, recipe: Recipe) -> Jpeg | np.ndarray | str:
+def read_for_device(path: Path, recipe: Preprocessing) -> Jpeg | np.ndarray | str:
     """A plain JPEG's bytes. Other files get `load_views`: nvJPEG neither rotates nor notices truncation."""
     if not hasattr(torchvision.io, "decode_jpeg"):  # Deprecated in torchvision 0.29.
         return load_views(path, recipe)
@@ -49,7 +48,7 @@ def read_for_device(path: Path, recipe: Recipe) -> Jpeg | np.ndarray | str:
     return load_views(path, recipe)
 
 
-def decode_on_device(jpegs: list[Jpeg], recipe: Recipe, device: torch.device) -> list[Tensor | np.ndarray | str]:
+def decode_on_device(jpegs: list[Jpeg], recipe: Preprocessing, device: torch.device) -> list[Tensor | np.ndarray | str]:
     """Each file's (views, size, size, 3) uint8 pixels, or why it is unreadable."""
     if len(jpegs) == 1 or sum(jpeg.pixels for jpeg in jpegs) <= PIXELS_AT_ONCE:
         try:
@@ -67,7 +66,7 @@ def decode_on_device(jpegs: list[Jpeg], recipe: Recipe, device: torch.device) ->
     return decode_on_device(jpegs[:half], recipe, device) + decode_on_device(jpegs[half:], recipe, device)
 
 
-def resize_views(image: Tensor, recipe: Recipe) -> Tensor:
+def resize_views(image: Tensor, recipe: Preprocessing) -> Tensor:
     """(3, height, width) to (views, size, size, 3), both uint8."""
     values, views = image.float(), []
     for (left, top, right, bottom), mirrored in view_boxes(recipe):

@@ -66,10 +66,10 @@ def list_images(
     `root` is where a list's paths start (default: the list's folder). `labels="none"` drops all labels.
     `classes` is a file of names for numbered classes.
     """
-    return Search(images, root=root, labels=labels, classes=classes).finish()
+    return ImageScan(images, root=root, labels=labels, classes=classes).finish()
 
 
-class Search:
+class ImageScan:
     """A listing in progress, whose paths can be worked on before the last is found."""
 
     def __init__(self, images: Images, *, root: str | Path | None, labels: str, classes: str | Path | None) -> None:

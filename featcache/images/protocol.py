@@ -1,12 +1,34 @@
-"""The few-shot protocol: which source images keep their label."""
+"""`--known` and `--shots`: which source images keep their label.
+
+Fine-tuning and adapting both ask here, since the guard against leaked labels needs them to agree.
+"""
 
 import math
 import re
+from collections.abc import Sequence
 from fractions import Fraction
 
 import numpy as np
 
 from ..errors import InputError
+from .class_names import class_numbers, distinct_classes
+
+
+def known_classes(classes: list[str], known: int | None) -> list[str]:
+    """The source's classes that `--known` keeps: the first so many."""
+    if known is not None and not 2 <= known <= len(classes):
+        raise InputError(f"--known {known}: the source has {len(classes)} classes. Give 2 to {len(classes)}.")
+    return classes[:known]
+
+
+def keeps_label(
+    labels: Sequence[str], hashes: np.ndarray, known: int | None, shots: int | str | None, split_seed: int
+) -> np.ndarray:
+    """(n,) whether each source image keeps its label, from its class name ("" for none) and its content hash."""
+    classes = known_classes(distinct_classes(labels), known)
+    numbers = class_numbers(labels, classes)
+    numbers[numbers >= len(classes)] = -1
+    return numbers >= 0 if shots is None else draw_shots(numbers, hashes, shots, split_seed)
 
 
 def draw_shots(labels: np.ndarray, hashes: np.ndarray, shots: int | str, seed: int) -> np.ndarray:

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from featcache import Cache, InputError, class_key, content_hash
+from featcache import Cache, InputError, check_names, class_key, content_hash
 
 from ..method import Method
 from ..methods import find_method, method_record
 from ..problems.inputs import Inputs
 from ..problems.problem import open_set_for
-from ..settings import check_names
+from ..runs.code_version import code_version
 from .data import fixed_shots
 from .manifests import Manifest
 
@@ -21,7 +21,7 @@ from .manifests import Manifest
 class Protocol:
     """What is hidden from the methods. `split_seed` None draws each seed's own shots."""
 
-    open_set: bool | None
+    open_set: bool
     known: int | None
     shots: str | None
     split_seed: int | None
@@ -42,6 +42,7 @@ def protocol_for(
         raise InputError("--known makes an open-set task, so it cannot go with --closed-set. Leave one out.")
     if open_set is None and (known is not None or any(method.open_set for method in methods)):
         open_set = True
+    open_set = bool(open_set)  # A table is of one protocol, so no method is left to decide.
     if open_set and known is None and (known := manifest.known) is None:
         raise InputError(f"{manifest.title} has no standard open-set split. Give --known, or --closed-set.")
     if lists is not None and (shots is None or split_seed is not None):
@@ -105,7 +106,9 @@ def jobs_for(
             split = {"open_set": protocol.open_set, "known": protocol.known, "shots": shots, "split_seed": split_seed}
             inputs = Inputs(labelled, caches[target], unlabelled, extraction=extraction, **split)  # type: ignore[arg-type]
             contents = [cache.fingerprint for cache in (labelled, caches[source], caches[target])]
-            identity = json.dumps([method_record(method), source, target, contents, split, seed, rounds])
+            identity = json.dumps(
+                [method_record(method), source, target, contents, split, seed, rounds, code_version()]
+            )
             jobs.append(Job(method, f"{source}:{target}", seed, inputs, content_hash(identity.encode()).hex(), size))
     return jobs
 

@@ -7,20 +7,21 @@ from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor
 from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
 import featcache
-from featcache import InputError, Progress, choose_device, silent
+from featcache import InputError, Progress, choose_device, claim, silent
 
 from ..fitting.engine import threads
 from ..fitting.workers import executor_for, results
 from ..method import Method
 from ..problems.problem import load_problem
+from ..runs.code_version import code_version
 from ..runs.finetune_loop import solve_with_finetuning
-from ..runs.records import FORMAT, claim, is_same, read_record, write_json
-from ..runs.single_files import forget_report
+from ..runs.records import FORMAT, difference, folder_kind, is_whole, publishing, read_record, write_json
 from ..runs.training import check_seed
 from . import tables as bench_tables
 from .data import Copy
@@ -30,6 +31,7 @@ from .plan import Job, jobs_for, method_entry, methods_for, protocol_for
 log = logging.getLogger(__name__)
 
 RECORD = "bench.json"
+BENCH = folder_kind("a benchmark", RECORD)
 _RUN_FILE = re.compile(r"[0-9a-f]{32}\.json")
 
 
@@ -95,13 +97,14 @@ def bench(
         overwrite: Replace another command's result, keeping the runs in common; or this one's, keeping none.
         device, executor, progress: Where the work runs, and who is told.
     """
-    manifest, out, seeds = load_manifest(benchmark), Path(out), list(dict.fromkeys(seeds))
+    manifest, out, seeds = load_manifest(benchmark), Path(out).expanduser(), list(dict.fromkeys(seeds))
     chosen = methods_for([methods] if isinstance(methods, str) else methods, settings or {})
     protocol = protocol_for(manifest, chosen, open_set, known, shots, split_seed, lists)
     pairs = list(dict.fromkeys(map(manifest.task, tasks))) if tasks else manifest.tasks
     _check(seeds, part)
     choose_device(device)
-    claim(out, RECORD)
+    with claim(out, BENCH):  # A wrong --out is refused before any image is extracted.
+        pass
     copy = Copy(manifest, Path(data), [name for name in manifest.domains if any(name in pair for pair in pairs)])
     asked = {name: value for name, value in (extraction or {}).items() if value is not None}
     jobs, entries = [], []
@@ -117,22 +120,29 @@ def bench(
         **{name: getattr(protocol, name) for name in ("open_set", "known", "shots", "split_seed")},
         "fixed_lists": protocol.lists and sorted({job.inputs.sources[0].fingerprint for job in jobs}),  # type: ignore[union-attr]
         "finetune_rounds": finetune_rounds,
+        "code": code_version(),
     }
     notes = [*filter(None, [manifest.note]), *copy.notes, *_crop_notes(entries)]
 
-    earlier = claim(out, RECORD)
-    is_same(out, earlier, plan, overwrite)
-    again = overwrite and earlier is not None and all(earlier.get(name) == plan[name] for name in plan)
-    mine = jobs[part[0] - 1 :: part[1]]
-    waiting = [job for job in mine if again or _stored(out, job) is None]
-    for job in {(job.method.name, job.task): job for job in waiting}.values():
-        load_problem(job.inputs, job.method, device)  # Faults show before anything is changed.
-    _summarise(out, manifest, plan, notes, jobs)
-    _forget(out, {job.key for job in jobs} - {job.key for job in waiting})
+    # Parts run at once, so each holds the folder only while it writes.
+    with claim(out, BENCH, overwrite) as output:
+        output.can_reuse(partial(difference, plan))
+        # Under --overwrite, an unfinished run of the same command goes on: it may be another part's work.
+        afresh = overwrite and bool(
+            output.earlier and output.earlier["complete"] and not difference(plan, output.earlier)
+        )
+        waiting = [job for job in jobs[part[0] - 1 :: part[1]] if afresh or _stored(out, job) is None]
+        for job in {(job.method.name, job.task): job for job in waiting}.values():
+            load_problem(job.inputs, job.method, device)  # Faults show before anything is changed.
+        _forget(out, set() if afresh else {job.key for job in jobs})
+        _summarise(out, manifest, plan, notes, jobs)
     try:
         _run(out, waiting, finetune_rounds, device, executor, progress)
     finally:
-        record = _summarise(out, manifest, plan, notes, jobs)
+        with claim(out, BENCH):
+            if difference(plan, read_record(out / RECORD) or {}):
+                raise InputError(f"Another command has replaced {out} meanwhile. Give each its own --out.")
+            record = _summarise(out, manifest, plan, notes, jobs)
     return Bench(out, record)
 
 
@@ -155,6 +165,7 @@ def _stored(out: Path, job: Job) -> dict[str, Any] | None:
 
 
 def _forget(out: Path, kept: set[str]) -> None:
+    featcache.delete_partial_files(out / "runs")
     for file in (out / "runs").glob("*.json"):
         if _RUN_FILE.fullmatch(file.name) and file.stem not in kept:
             file.unlink(missing_ok=True)
@@ -181,7 +192,8 @@ def _run(
             how |= {"frozen_outputs": Path(scratch), "progress": progress}
         work = [(job, executor is not None, how) for job in jobs]
         for done, (key, run) in enumerate(results(pool, _solve, work), 1):
-            write_json(out / "runs" / f"{key}.json", run)
+            with claim(out, BENCH):
+                write_json(out / "runs" / f"{key}.json", run)
             progress("Runs", done, len(jobs))
 
 
@@ -205,26 +217,24 @@ def _solve(job: Job, on_cluster: bool, how: dict[str, Any]) -> tuple[str, dict[s
 def _summarise(
     out: Path, manifest: Manifest, plan: dict[str, Any], notes: list[str], jobs: list[Job]
 ) -> dict[str, Any]:
-    """Write the tables of all stored runs; again if another part has added one meanwhile, so the last is whole."""
-    record: dict[str, Any] = {}
-    while (runs := [run for job in jobs if (run := _stored(out, job))]) != record.get("runs"):
-        tables, published_notes = bench_tables.tabulate(manifest, plan, runs)
-        unfinished = [f"Unfinished: {len(runs)} of {len(jobs)} runs are in."] if len(runs) < len(jobs) else []
-        record = {
-            "featcache_format": FORMAT,
-            "title": manifest.title,
-            "credit": manifest.credit,
-            **plan,
-            "complete": not unfinished,
-            "notes": [*unfinished, *notes, *published_notes],
-            "tables": tables,
-            "runs": runs,
-        }
-        if record != read_record(out / RECORD):
-            forget_report(out)
-            write_json(out / RECORD, record)
-        featcache.write_csv(out / "results.csv", bench_tables.CSV_HEADER, bench_tables.csv_rows(record))
-        for name, text in (("results.md", bench_tables.markdown(record)), ("results.tex", bench_tables.latex(record))):
-            with featcache.atomic_file(out / name) as temporary:
-                temporary.write_text(text, encoding="utf-8")
+    """Write the record and the tables of all stored runs."""
+    runs = [run for job in jobs if (run := _stored(out, job))]
+    tables, published_notes = bench_tables.tabulate(manifest, plan, runs)
+    unfinished = [f"Unfinished: {len(runs)} of {len(jobs)} runs are in."] if len(runs) < len(jobs) else []
+    record = {
+        "featcache_format": FORMAT,
+        "title": manifest.title,
+        "credit": manifest.credit,
+        **plan,
+        "complete": not unfinished,
+        "notes": [*unfinished, *notes, *published_notes],
+        "tables": tables,
+        "runs": runs,
+    }
+    earlier = read_record(out / RECORD)
+    if earlier is None or difference(record, earlier) or not is_whole(out, earlier):
+        with publishing(out, RECORD, record) as folder:
+            featcache.write_csv(folder / "results.csv", bench_tables.CSV_HEADER, bench_tables.csv_rows(record))
+            (folder / "results.md").write_text(bench_tables.markdown(record), encoding="utf-8")
+            (folder / "results.tex").write_text(bench_tables.latex(record), encoding="utf-8")
     return record

@@ -10,16 +10,28 @@ from .manifests import Manifest, Published
 Json = dict[str, Any]
 
 METRICS = {
-    "accuracy": "Accuracy", "mean_class_accuracy": "Mean class accuracy",
-    "hos": "HOS", "os": "OS", "os_star": "OS*", "unk": "UNK",
-}  # fmt: skip
+    "accuracy": "Accuracy",
+    "mean_class_accuracy": "Mean class accuracy",
+    "hos": "HOS",
+    "os": "OS",
+    "os_star": "OS*",
+    "unk": "UNK",
+}
 CSV_HEADER = ("metric", "method", "backbone", "training", "source", "task", "mean", "std", "seeds")
 _OPEN_SET = ("hos", "os", "os_star", "unk")
 _LATEX = {
     **{mark: "\\" + mark for mark in "&%$#_{}"},
-    "\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "<": "$<$", ">": "$>$",
-    "|": "$|$", "[": "{[}", "*": "{*}", "→": r"$\rightarrow$", "±": r"$\pm$",
-}  # fmt: skip
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": "$<$",
+    ">": "$>$",
+    "|": "$|$",
+    "[": "{[}",
+    "*": "{*}",
+    "→": r"$\rightarrow$",
+    "±": r"$\pm$",
+}
 
 
 def tabulate(manifest: Manifest, plan: Json, runs: list[Json]) -> tuple[list[Json], list[str]]:

@@ -52,11 +52,35 @@ class _Descent:
     def __call__(self, gradients: list[Tensor], lr: float) -> None:
         if self.kind == "adam":
             first, second = self.moments
-            adam(self.weights, gradients, first, second, [], self.counts, fused=True, amsgrad=False,
-                 beta1=0.9, beta2=0.999, lr=lr, weight_decay=0.0, eps=1e-8, maximize=False)  # fmt: skip
+            adam(
+                self.weights,
+                gradients,
+                first,
+                second,
+                [],
+                self.counts,
+                fused=True,
+                amsgrad=False,
+                beta1=0.9,
+                beta2=0.999,
+                lr=lr,
+                weight_decay=0.0,
+                eps=1e-8,
+                maximize=False,
+            )
         else:
-            sgd(self.weights, gradients, list(self.moments[0]), fused=True, weight_decay=0.0, momentum=0.9,
-                lr=lr, dampening=0.0, nesterov=False, maximize=False)  # fmt: skip
+            sgd(
+                self.weights,
+                gradients,
+                list(self.moments[0]),
+                fused=True,
+                weight_decay=0.0,
+                momentum=0.9,
+                lr=lr,
+                dampening=0.0,
+                nesterov=False,
+                maximize=False,
+            )
 
 
 def _gradients(losses: Tensor, parameters: Sequence[Tensor]) -> list[Tensor]:

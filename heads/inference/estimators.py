@@ -9,14 +9,13 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_is_fitted, check_random_state
 from torch import Tensor
 
-from featcache import InputError, choose_device, content_hash
+from featcache import InputError, check_names, choose_device, content_hash
 
 from ..method import Method
 from ..methods import find_method
 from ..problems.problem import content_order, open_set_for
 from ..runs.result import fit
 from ..runs.training import check_seed
-from ..settings import check_names
 from ..task import RowMap, Task
 from .new_images import as_features, row_by_row
 
@@ -102,9 +101,13 @@ class Estimator(ClassifierMixin, BaseEstimator):
         order = content_order(hashes, task_labels)
         source, target = order[in_source[order]], order[~in_source[order]]
         task = Task(
-            rows[source, None], torch.from_numpy(task_labels[source]), rows[target, None],
-            torch.full((len(target),), -1), len(classes), open_set_for(method, self.open_set),
-        )  # fmt: skip
+            rows[source, None],
+            torch.from_numpy(task_labels[source]),
+            rows[target, None],
+            torch.full((len(target),), -1),
+            len(classes),
+            open_set_for(method, self.open_set),
+        )
         self.classifier_ = fit(method, task.to(choose_device(self.device)), seed).cpu()
         self.n_features_in_ = task.dim
         self._rejects = row_by_row(self.classifier_, rows[:1]).shape[1] > len(classes)

@@ -16,7 +16,6 @@ from featcache import InputError
 
 from ..classifier import answer
 from ..runs.run import MODEL, Run, open_run
-from ..runs.single_files import claim_file
 
 log = logging.getLogger(__name__)
 
@@ -26,7 +25,7 @@ IR_VERSION = 10
 PRODUCER = "featcache"
 LARGEST_FILE = 2**31  # Protocol buffers can hold no more.
 # How protocol buffers write an ONNX file's first two fields.
-_BEGINNING = f"\x08{IR_VERSION:c}\x12{len(PRODUCER):c}{PRODUCER}"
+_BEGINNING = f"\x08{IR_VERSION:c}\x12{len(PRODUCER):c}{PRODUCER}".encode()
 
 
 @dataclass(frozen=True)
@@ -63,9 +62,7 @@ def export(
     if not importlib.util.find_spec("onnxscript"):
         raise InputError("Exporting needs ONNX. In featcache's clone, run: pip install '.[onnx]'")
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # In case the exporter imports onnxruntime.
-    import onnx
-
-    run, out = open_run(run), Path(out)
+    run = open_run(run)
     if run.recipe is None:
         raise InputError(f"{run.path} was trained on imported features, so it has no backbone. Train it on images.")
     if run.collapsed:
@@ -80,13 +77,31 @@ def export(
             {"method": run.record["method"], "model": run.record["files"][MODEL], "threshold": threshold}
         ),
     }
-    if claim_file(out, _BEGINNING, "ONNX models") and not overwrite:
-        earlier = {entry.key: entry.value for entry in onnx.load(out, "protobuf", False).metadata_props}
-        if not metadata.items() <= earlier.items():
-            raise InputError(f"{out} holds another model. Give another --out, or add --overwrite.")
-        log.info(f"{out} already holds this model.")
-        return Exported(out, run.classes, int(earlier["input_size"]))
+    with featcache.claim(out, featcache.OutputKind("an ONNX model", _metadata_of), overwrite) as output:
+        if output.can_reuse(lambda earlier: None if metadata.items() <= earlier.items() else "another model"):
+            log.info(f"{out} already holds this model.")
+            return Exported(output.path, run.classes, int((output.earlier or {})["input_size"]))
+        return Exported(output.path, run.classes, _write_onnx(output.path, run, threshold, metadata))
 
+
+def _metadata_of(file: Path) -> dict[str, str] | None:
+    import onnx
+    from google.protobuf.message import DecodeError
+
+    with file.open("rb") as stream:
+        if stream.read(len(_BEGINNING)) != _BEGINNING:
+            return None
+    try:
+        return {entry.key: entry.value for entry in onnx.load(file, "protobuf", False).metadata_props}
+    except DecodeError:  # Ours, but cut short.
+        return {}
+
+
+def _write_onnx(out: Path, run: Run, threshold: float | None, metadata: dict[str, str]) -> int:
+    """Write the model, and return the side of its input."""
+    import onnx
+
+    assert run.recipe
     featcache.restore_weights(run.recipe, run.path)
     whole = _WholeModel(run, threshold)
     if sum(tensor.nbytes for tensor in whole.state_dict().values()) >= LARGEST_FILE:
@@ -95,15 +110,20 @@ def export(
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"):  # The exporter's own deprecations.
         program = torch.onnx.export(
-            whole, (torch.zeros(2, size, size, 3, dtype=torch.uint8),), input_names=["images"], output_names=OUTPUTS,
-            dynamic_shapes=({0: "batch"},), opset_version=OPSET, dynamo=True, verbose=False,
-        )  # fmt: skip
+            whole,
+            (torch.zeros(2, size, size, 3, dtype=torch.uint8),),
+            input_names=["images"],
+            output_names=OUTPUTS,
+            dynamic_shapes=({0: "batch"},),
+            opset_version=OPSET,
+            dynamo=True,
+            verbose=False,
+        )
     assert program is not None
     model = program.model_proto
     model.ir_version, model.producer_name = IR_VERSION, PRODUCER
     for node in model.graph.node:  # Stack traces, with this machine's paths.
         del node.metadata_props[:]
     onnx.helper.set_model_props(model, {**metadata, "input_size": str(size)})
-    with featcache.atomic_file(out) as partial:
-        partial.write_bytes(model.SerializeToString())
-    return Exported(out, run.classes, size)
+    featcache.write_bytes(out, model.SerializeToString())
+    return size

@@ -8,8 +8,10 @@ import json
 import logging
 import operator
 import os
+import re
 import shutil
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -22,13 +24,14 @@ from featcache import PARTIAL_PREFIX, InputError, Listing, Progress, choose_devi
 from ..classifier import answer
 from ..runs.records import write_json
 from ..runs.run import COLUMNS, Run, open_run, prediction_rows
-from ..runs.single_files import claim_file
 from .new_images import Block, NewImages, Opened, blocks_of, opened, row_by_row
 
 log = logging.getLogger(__name__)
 
 PART = 2048
 """The most images whose work is lost when a command is stopped."""
+
+_HEADER = re.compile(",".join(COLUMNS).encode() + rb"(,class_\d+,probability_\d+)*\r?\n")
 
 Row = tuple[Any, ...]
 
@@ -63,27 +66,45 @@ def predict(
         top_k: Add the likeliest classes, as the columns class_1, probability_1, class_2 and so on.
         reject_rate: Reject by the threshold that rejects this share of the target that the run adapted to.
     """
-    run, out = open_run(run), Path(out)
-    taken = claim_file(out, ",".join(COLUMNS), "predictions") and not overwrite
-    table, given = _Table(run, top_k, reject_rate, device, progress), opened(run, images, root)
-    parts = out.with_name(f"{PARTIAL_PREFIX}{out.name}.parts")
-    is_long = isinstance(given, Listing) and len(given) > PART and not taken
-    rows = table.kept_rows(given, parts) if is_long else table.rows(given)  # type: ignore[arg-type]
+    run = open_run(run)
     tally: collections.Counter[tuple[str, str]] = collections.Counter()
 
-    def counted() -> Iterator[Row]:
+    def counted(rows: Iterator[Row]) -> Iterator[Row]:
         for row in rows:
-            tally[row[3], row[1]] += 1
+            _, label, _, status, *_ = row
+            tally[status, label] += 1
             yield row
 
-    if taken:
-        _check_same(out, itertools.chain([table.header], counted()))
-    else:
-        featcache.write_csv(out, table.header, counted())
-        shutil.rmtree(parts, ignore_errors=True)
+    with featcache.claim(out, featcache.OutputKind("a file of predictions", _header_of), overwrite) as output:
+        out = output.path
+        table, given = _Table(run, top_k, reject_rate, device, progress), opened(run, images, root)
+        if output.can_reuse(lambda _: _difference(out, itertools.chain([table.header], counted(table.rows(given))))):
+            log.info(f"{out} already holds these predictions.")
+        else:
+            parts = out.with_name(f"{PARTIAL_PREFIX}parts-{featcache.content_hash(os.fsencode(out.name)).hex()[:8]}")
+            is_long = isinstance(given, Listing) and len(given) > PART
+            rows = table.kept_rows(given, parts) if is_long else table.rows(given)  # type: ignore[arg-type]
+            if output.earlier and not _receipt(out).exists():
+                featcache.keep_edited(out)
+            featcache.write_csv(out, table.header, counted(rows))
+            shutil.rmtree(parts, ignore_errors=True)
+        with suppress(OSError):
+            featcache.write_bytes(_receipt(out), b"")
     classes = {name: tally["known", name] for name in run.classes}
     statuses = {"known": sum(classes.values())} | {status: tally[status, ""] for status in ("rejected", "unreadable")}
     return Predicted(out, statuses, classes)
+
+
+def _header_of(file: Path) -> bytes | None:
+    """The header of a file of predictions. One with a column of a person's own is no longer ours."""
+    with file.open("rb") as stream:
+        header = stream.readline(1 << 20)
+    return header if _HEADER.fullmatch(header) else None
+
+
+def _receipt(file: Path) -> Path:
+    """An empty file that exists if featcache wrote these very bytes, since a CSV has no room for its own hash."""
+    return featcache.home() / "receipts" / featcache.file_hash(file).hex()
 
 
 def predictions(
@@ -156,10 +177,10 @@ def _stamp(file: str) -> tuple[int, int] | None:
     return status.st_size, status.st_mtime_ns
 
 
-def _check_same(out: Path, rows: Iterator[Row]) -> None:
-    """Refuse, at the first row that differs, unless `out` holds these very rows."""
+def _difference(out: Path, rows: Iterator[Row]) -> str | None:
+    """None if `out` holds these very rows. It stops at the first that differs."""
     with out.open(encoding="utf-8", errors="replace", newline="") as file:
         for written, row in itertools.zip_longest(csv.reader(file), rows, fillvalue=()):
             if list(map(featcache.unescape, written)) != list(map(str, row)):
-                raise InputError(f"{out} holds other predictions. Give another --out, or add --overwrite.")
-    log.info(f"{out} already holds these predictions.")
+                return "other predictions"
+    return None

@@ -5,9 +5,8 @@ from pathlib import Path
 import numpy as np
 
 import featcache
-from featcache import Cache
+from featcache import Cache, class_numbers
 
-from ..problems.classes import class_numbers
 from ..runs.run import Run
 from .new_images import check_cache
 

@@ -8,10 +8,9 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from featcache import InputError
+from featcache import InputError, check_names
 
 from ..method import Method
-from ..settings import check_names
 
 METHODS = {
     "auto": "auto:Auto",

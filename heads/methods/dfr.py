@@ -65,9 +65,11 @@ class DFR(SourceOnly):
     centre_check: bool = setting(True, "A pseudo-label has to be the class of the L1-nearest source centre.")
     alpha: float = setting(0.6, "Weight of the target in registration.", low=0, search=Between(0.1, 0.9))
     distance: float = setting(
-        8.0, "Registration's rate times steps, in standard deviations of the features.",
-        low=0, search=Between(5, 30, log=True),
-    )  # fmt: skip
+        8.0,
+        "Registration's rate times steps, in standard deviations of the features.",
+        low=0,
+        search=Between(5, 30, log=True),
+    )
     beta: float = setting(0.01, "Weight of the histogram loss.", low=0, search=Between(1e-3, 0.3, log=True))
     bins: int = setting(10, "Bins of a histogram.", low=2, high=1000)
     cumulative: bool = setting(False, "Match cumulative histograms, as the paper's prose does.")

@@ -6,8 +6,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from ..gradient import Batch, reverse_gradient
+from ..settings import with_default
 from ..task import Task
-from .bases.adapter import redefault
 from .bases.few_shot import FewShotMethod, FewShotNet
 from .fosdanet import boundary_loss
 
@@ -16,8 +16,8 @@ from .fosdanet import boundary_loss
 class OSBP(FewShotMethod):
     """OSBP: a classifier holds the target's unknown probability at one half, and the adapter pushes it away."""
 
-    noise: float = redefault(FewShotMethod, "noise", 0.3)
-    opposition: float = redefault(FewShotMethod, "opposition", 0.1)
+    noise: float = with_default(FewShotMethod, "noise", 0.3)
+    opposition: float = with_default(FewShotMethod, "opposition", 0.1)
 
     def build(self, task: Task) -> FewShotNet:
         return FewShotNet(task)

@@ -29,9 +29,10 @@ class SourceOnly(GradientMethod):
     dropout: float = setting(0.4, "Share of hidden units dropped.", low=0, high=0.95, search=Between(0.1, 0.6))
     decay: bool = setting(True, "Lower the rate to zero along a cosine.")
     layer: str = setting(
-        "logits", "The input: the backbone's 1000-d last layer, if cached, or its pooled feature.",
+        "logits",
+        "The input: the backbone's 1000-d last layer, if cached, or its pooled feature.",
         choices=("logits", "pooled"),
-    )  # fmt: skip
+    )
 
     @property
     def input_layer(self) -> str:

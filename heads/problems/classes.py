@@ -3,31 +3,13 @@
 import logging
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 
-import numpy as np
-
 import featcache
-from featcache import Cache, InputError, class_key, class_number, class_order, some
+from featcache import Cache, InputError, class_key, class_number, some
 
 log = logging.getLogger(__name__)
-
-
-def distinct_classes(*domains: Iterable[str]) -> list[str]:
-    """The classes that the domains name, in alphabetical order, each as the first domain to hold it spells it."""
-    spelling: dict[str, str] = {}
-    for labels in domains:
-        for name in class_order(set(labels) - {""}):
-            spelling.setdefault(class_key(name), name)
-    return class_order(spelling.values())
-
-
-def class_numbers(labels: Sequence[str], classes: Sequence[str]) -> np.ndarray:
-    """(n,) each label's place in `classes`, or -1 for none. Other classes are numbered on from the last."""
-    place = {class_key(name): number for number, name in enumerate(classes)}
-    number = {name: place.setdefault(class_key(name), len(place)) for name in class_order(set(labels) - {""})}
-    return np.array([number.get(name, -1) for name in labels], dtype=np.int64)
 
 
 def check_numbering(first: Cache, second: Cache) -> None:

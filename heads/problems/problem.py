@@ -3,20 +3,20 @@
 import logging
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
 import numpy as np
 import torch
 
 import featcache
-from featcache import InputError, Progress, silent, some
+from featcache import InputError, Progress, class_numbers, distinct_classes, silent, some
 
-from ..evaluation.collapse import Reference, reference_for
 from ..method import Method
 from ..methods import METHODS, find_method
 from ..task import BLOCK, Task
-from .classes import check_numbering, class_numbers, distinct_classes, labels_by_row
+from .baseline import Baseline, baseline_for
+from .classes import check_numbering, labels_by_row
 from .inputs import Caches, Inputs, open_caches
 
 log = logging.getLogger(__name__)
@@ -53,8 +53,8 @@ class Problem:
         return self._tasks.get(layer) or self._tasks.setdefault(layer, self._read_task(layer))
 
     @cached_property
-    def reference(self) -> Reference:
-        return reference_for(self.task())
+    def baseline(self) -> Baseline:
+        return baseline_for(self.task())
 
     def _read_task(self, layer: str) -> Task:
         caches = self.caches.all
@@ -138,7 +138,7 @@ def load_problem(inputs: Inputs, method: Method, device: str | None = None, prog
         [""] * len(target) if file is None else labels_by_row(file, target, source_classes)
         for file in (inputs.target_labels, inputs.select_labels)
     )
-    known = _known(source_classes, inputs.known)
+    known = featcache.known_classes(source_classes, inputs.known)
     classes = distinct_classes(known, _of_readable(given_names, target))
     if len(classes) < 2:
         raise InputError(
@@ -152,17 +152,27 @@ def load_problem(inputs: Inputs, method: Method, device: str | None = None, prog
     truth[(given >= 0) | (selecting >= 0) | ~target.readable] = -1
     selecting[given >= 0] = -1
 
-    origins, rows, labels, hashes, hidden = _source(inputs, caches, classes, known, source_classes, given)
+    source, hidden = _source_rows(inputs, caches, classes, known, source_classes)
+    source = source.with_target_labels(caches, given)
     _check_leaks(caches, hidden, target.hashes[truth >= 0])
-    if copies := np.isin(target.hashes[truth >= 0], hashes[labels >= 0]).sum():
+    if copies := np.isin(target.hashes[truth >= 0], source.hashes[source.labels >= 0]).sum():
         log.warning(f"{copies:,} of the target's scored images are labelled images of the source too.")
-    order = content_order(hashes, labels)
+    order = content_order(source.hashes, source.labels)
     readable = np.flatnonzero(target.readable)
-    places = readable[content_order(target.hashes[readable], given[readable])]
+    target_rows = readable[content_order(target.hashes[readable], given[readable])]
     return Problem(
-        inputs, caches, classes, open_set, origins[order], rows[order], labels[order],
-        places, given[places], selecting[places], truth[places],
-    )  # fmt: skip
+        inputs=inputs,
+        caches=caches,
+        classes=classes,
+        open_set=open_set,
+        source_caches=source.caches[order],
+        source_rows=source.rows[order],
+        labels=source.labels[order],
+        target_rows=target_rows,
+        given=given[target_rows],
+        selecting=selecting[target_rows],
+        truth=truth[target_rows],
+    )
 
 
 def content_order(hashes: np.ndarray, labels: np.ndarray) -> np.ndarray:
@@ -185,12 +195,6 @@ def _source_classes(caches: Caches) -> list[str]:
     return classes
 
 
-def _known(classes: list[str], count: int | None) -> list[str]:
-    if count is not None and not 2 <= count <= len(classes):
-        raise InputError(f"--known {count}: the source has {len(classes)} classes. Give 2 to {len(classes)}.")
-    return classes[:count]
-
-
 def _truth(caches: Caches, classes: list[str], source_classes: list[str]) -> np.ndarray:
     target = caches.target
     names = distinct_classes(target.labels)
@@ -203,32 +207,42 @@ def _truth(caches: Caches, classes: list[str], source_classes: list[str]) -> np.
     return class_numbers(target.labels, classes)
 
 
-def _source(
-    inputs: Inputs,
-    caches: Caches,
-    classes: list[str],
-    known: list[str],
-    source_classes: list[str],
-    given: np.ndarray,
-) -> tuple[np.ndarray, ...]:
-    """The source rows' caches, rows, labels and hashes, and the hashes of the images whose labels are hidden."""
+class _SourceRows(NamedTuple):
+    """(n,) each: a row's cache among `Caches.all`, its row there, its class number or -1, and its content hash."""
+
+    caches: np.ndarray
+    rows: np.ndarray
+    labels: np.ndarray
+    hashes: np.ndarray
+
+    def with_target_labels(self, caches: Caches, given: np.ndarray) -> "_SourceRows":
+        """These rows, followed by the target's rows that the user labelled."""
+        rows = np.flatnonzero((given >= 0) & caches.target.readable)
+        added = _SourceRows(np.full(len(rows), len(caches.all) - 1), rows, given[rows], caches.target.hashes[rows])
+        return _SourceRows(*map(np.concatenate, zip(self, added, strict=True)))
+
+
+def _source_rows(
+    inputs: Inputs, caches: Caches, classes: list[str], known: list[str], source_classes: list[str]
+) -> tuple[_SourceRows, np.ndarray]:
+    """The source's rows under the protocol, and the hashes of the images whose labels it hides."""
     domains = caches.all[:-1]
     origins = np.repeat(np.arange(len(domains)), [len(cache) for cache in domains])
     rows = np.concatenate([np.arange(len(cache)) for cache in domains])
     hashes = np.concatenate([cache.hashes for cache in domains])
+    readable = np.concatenate([cache.readable for cache in domains])
     names = [name for cache in domains for name in cache.labels]
-    rank = class_numbers(names, source_classes)
-    keep = np.concatenate([cache.readable for cache in domains])
-    if inputs.known is not None:
-        keep &= ~((rank >= len(known)) & (rank < len(source_classes)))
-    labels = np.where(keep & (origins < len(caches.sources)), class_numbers(names, classes), -1)
-    if inputs.shots is not None:
-        labels[~featcache.draw_shots(labels, hashes, inputs.shots, inputs.split_seed)] = -1
-    hidden = np.setdiff1d(hashes[(rank >= 0) & (labels < 0)], hashes[labels >= 0])
-    extra = np.flatnonzero((given >= 0) & caches.target.readable)
-    added = (np.full(len(extra), len(domains)), extra, given[extra], caches.target.hashes[extra])
-    own = (origins, rows, labels, hashes)
-    return *(np.concatenate([column[keep], more]) for column, more in zip(own, added, strict=True)), hidden
+
+    may_be_labelled = readable & (origins < len(caches.sources))
+    offered = [name if allowed else "" for name, allowed in zip(names, may_be_labelled.tolist(), strict=True)]
+    labelled = featcache.keeps_label(offered, hashes, inputs.known, inputs.shots, inputs.split_seed)
+    labels = np.where(labelled, class_numbers(names, classes), -1)
+
+    source_numbers = class_numbers(names, source_classes)
+    beyond_known = (source_numbers >= len(known)) & (source_numbers < len(source_classes))
+    kept = readable & ~beyond_known
+    hidden = np.setdiff1d(hashes[(source_numbers >= 0) & ~labelled], hashes[labelled])
+    return _SourceRows(origins[kept], rows[kept], labels[kept], hashes[kept]), hidden
 
 
 def _check_leaks(caches: Caches, hidden: np.ndarray, scored: np.ndarray) -> None:

@@ -7,10 +7,9 @@ from typing import Any
 
 import jinja2
 
-from featcache import InputError, atomic_file, content_hash
+from featcache import InputError, OutputKind, claim, content_hash, write_bytes
 
-from ..runs.records import read_record
-from ..runs.single_files import REPORT, REPORT_MARK, claim_file
+from ..runs.records import REPORT, REPORT_MARK, read_record, report_mark
 
 
 def report(
@@ -35,25 +34,26 @@ def report(
     if root is not None and not Path(root).is_dir():
         raise InputError(f"--root {root} is not a folder. Give the one where the target's paths start.")
     identity = content_hash(json.dumps(record).encode()).hex()[:12]
-    mark, page = f"{REPORT_MARK} of {identity} -->", folder / REPORT if out is None else Path(out)
-    if (
-        claim_file(page, REPORT_MARK, "report")
-        and out
-        and not overwrite
-        and not page.read_bytes().startswith(mark.encode())
-    ):
-        raise InputError(f"{page} is the report of another result. Give another --out, or add --overwrite.")
-    content = _content(kind, folder, record, None if root is None else Path(root), thumbnails)
+    mark = REPORT_MARK + f" of {identity} -->".encode()
+    page = folder / REPORT if out is None else out
+    with claim(page, OutputKind("a report", report_mark), overwrite or out is None) as output:
+        output.can_reuse(lambda earlier: None if earlier == mark else "the report of another result")
+        content = _content(kind, folder, record, None if root is None else Path(root), thumbnails)
+        content |= {"name": folder.resolve().name, "identity": identity}
+        write_bytes(output.path, mark + b"\n" + _render(kind, content).encode(errors="backslashreplace"))
+    return output.path
+
+
+def _render(kind: str, content: dict[str, Any]) -> str:
     templates = jinja2.Environment(
-        loader=jinja2.PackageLoader(__name__, "."), autoescape=True, undefined=jinja2.StrictUndefined,
-        trim_blocks=True, lstrip_blocks=True,
-    )  # fmt: skip
+        loader=jinja2.PackageLoader(__name__, "."),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
     templates.filters["commas"] = "{:,}".format
-    about = {"name": folder.resolve().name, "identity": identity, "version": importlib.metadata.version("featcache")}
-    with atomic_file(page) as temporary:
-        html = templates.get_template(f"{kind}.html").render(content | about)
-        temporary.write_text(f"{mark}\n{html}", encoding="utf-8", errors="backslashreplace")
-    return page
+    return templates.get_template(f"{kind}.html").render(content, version=importlib.metadata.version("featcache"))
 
 
 def _record_in(folder: Path) -> tuple[str, dict[str, Any]]:

@@ -13,12 +13,11 @@ import torch
 from torch import Tensor
 
 import featcache
-from featcache import Cache, InputError
+from featcache import Cache, InputError, class_numbers
 
 from ..classifier import REJECTED
 from ..inference.retrieval import Gallery
 from ..inference.run_caches import source_caches, source_rows, target_cache
-from ..problems.classes import class_numbers
 from ..runs.run import Run
 
 log = logging.getLogger(__name__)

@@ -102,12 +102,14 @@ def _groups(evidence: Evidence) -> list[Json]:
     for group in groups:
         ((resembles, _),) = collections.Counter(evidence.review.likeliest[group, 0].tolist()).most_common(1)
         ((truth, count),) = collections.Counter(map(evidence.true_name, group)).most_common(1)
-        described.append({
-            "size": f"{'about ' * (share < 1)}{round(len(group) / share):,}",
-            "resembles": evidence.name(resembles),
-            "truth": truth and f"{count / len(group):.0%} are {truth}",
-            "pictures": [evidence.picture(place, "") for place in group[:_IN_A_ROW]],
-        })  # fmt: skip
+        described.append(
+            {
+                "size": f"{'about ' * (share < 1)}{round(len(group) / share):,}",
+                "resembles": evidence.name(resembles),
+                "truth": truth and f"{count / len(group):.0%} are {truth}",
+                "pictures": [evidence.picture(place, "") for place in group[:_IN_A_ROW]],
+            }
+        )
     return described
 
 

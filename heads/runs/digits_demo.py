@@ -5,6 +5,7 @@ danielbuechele and vultilion (CC BY 2.0), all as scikit-learn ships them.
 """
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import Image, ImageFilter
@@ -12,7 +13,7 @@ from PIL import Image, ImageFilter
 import featcache
 from featcache import Progress, silent
 
-from .records import FORMAT, claim, write_json
+from .records import FORMAT, folder_kind, write_json
 from .run import Run
 from .training import train
 
@@ -27,17 +28,15 @@ def demo(out: str | Path = "featcache-demo", *, device: str | None = None, progr
 
     It leaves the images in source/ and target/, their caches in cache/, and the run in run/.
     """
-    out = Path(out)
     featcache.choose_device(device)
-    claim(out, _RECORD)
-    write_json(out / _RECORD, {"featcache_format": FORMAT})
-    source, target = (
-        featcache.extract(
-            images, out / "cache" / images.name, backbone="resnet50", size=96, device=device, progress=progress
+    running: dict[str, Any] = {"device": device, "progress": progress}
+    with featcache.claim(out, folder_kind("a demo", _RECORD)) as output:
+        write_json(output.path / _RECORD, {"featcache_format": FORMAT})
+        source, target = (
+            featcache.extract(images, output.path / "cache" / images.name, backbone="resnet50", size=96, **running)
+            for images in write_digits(output.path)
         )
-        for images in write_digits(out)
-    )
-    return train(source, target, out / "run", open_set=False, overwrite=True, device=device, progress=progress)
+        return train(source, target, output.path / "run", open_set=False, overwrite=True, **running)
 
 
 def write_digits(folder: Path) -> tuple[Path, Path]:

@@ -12,10 +12,9 @@ import torch
 from torch import Tensor
 
 import featcache
-from featcache import Cache, InputError, Labelled, Progress, Schedule, silent
+from featcache import Cache, InputError, Labelled, Progress, Schedule, class_numbers, silent
 
 from ..method import Method
-from ..problems.classes import class_numbers
 from ..problems.inputs import Caches
 from ..problems.problem import Problem, content_order
 from ..task import in_blocks
@@ -65,10 +64,14 @@ def solve_with_finetuning(
                 caches.target, problem.target_rows, result.probabilities, problem.classes, result.threshold
             )
             weights = featcache.finetune_files(
-                caches.target.recipe, _source_images(problem), guessed,
+                caches.target.recipe,
+                _source_images(problem),
+                guessed,
                 schedule=dataclasses.replace(schedule, seed=(seed * MOST_ROUNDS + number) % 2**32),
-                frozen_outputs=frozen_outputs or Path(scratch), device=device, progress=progress,
-            )  # fmt: skip
+                frozen_outputs=frozen_outputs or Path(scratch),
+                device=device,
+                progress=progress,
+            )
             history.append({"before": result.scores, **{key: weights.notes[key] for key in ("images", "steps")}})
             tuned = dataclasses.replace(problem, caches=_extracted_again(caches, weights.path, device, progress))
             result = solve(tuned, method, seed, reject_rate=reject_rate, device=device, progress=progress)

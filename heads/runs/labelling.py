@@ -33,7 +33,7 @@ def worth_labelling(result: Result, count: int = COUNT) -> np.ndarray:
     cosines, neighbours = nearest(points, points, _NEIGHBOURS)
     # Ranks, since the methods' confidences have no common scale.
     unsure = (-result.answers.confidence[places]).argsort(stable=True).argsort() / len(places)
-    doubt = unsure**2 + (result.answers.labels != problem.reference.probe)[places]
+    doubt = unsure**2 + (result.answers.labels != problem.baseline.probe)[places]
     worth = cosines.clamp(min=0) ** 2 * doubt[neighbours]
     return places.numpy()[cover(neighbours.numpy(), worth.numpy(), problem.given[places.numpy()] >= 0, count)]
 

@@ -1,33 +1,27 @@
-"""The folder at `--out`: whose it is, whether its work is done, and replacing only what this product wrote."""
+"""The folder of a run, a sweep or a benchmark: its JSON record, and replacing only what featcache wrote there."""
 
 import json
-import logging
-import os
-import secrets
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from featcache import PARTIAL_PREFIX, InputError, atomic_file, file_hash
+from featcache import InputError, OutputKind, file_hash, keep_edited, partial_path, write_bytes
 
-from .single_files import forget_report
-
-log = logging.getLogger(__name__)
+Record = dict[str, Any]
 
 FORMAT = 1
-"""The version of the records of runs and sweeps."""
-
-_LITTER = (PARTIAL_PREFIX, ".DS_Store", "Thumbs.db")
+"""The version of the records of runs, sweeps and benchmarks."""
+REPORT = "report.html"
+REPORT_MARK = b"<!doctype html><!-- featcache report"
 
 
 def write_json(path: Path, record: Any) -> None:
-    with atomic_file(path) as temporary:
-        temporary.write_text(json.dumps(record, indent=2) + "\n", encoding="utf-8")
+    write_bytes(path, json.dumps(record, indent=2).encode() + b"\n")
 
 
-def read_record(path: Path) -> dict[str, Any] | None:
+def read_record(path: Path) -> Record | None:
     """The record at `path`, or None where there is none of this product's."""
     try:
         record = json.loads(path.read_bytes())
@@ -40,34 +34,18 @@ def read_record(path: Path) -> dict[str, Any] | None:
     return record
 
 
-def claim(out: Path, name: str) -> dict[str, Any] | None:
-    """The record called `name` in the folder `out`, or None if the folder is free. Anything else is refused."""
-    if (record := read_record(out / name)) is not None:
-        return record
-    if out.exists() and (not out.is_dir() or any(not path.name.startswith(_LITTER) for path in out.iterdir())):
-        raise InputError(
-            f"{out} already holds something that is not a {Path(name).stem} of featcache's, and is left untouched. "
-            "Give --out a new or empty folder."
-        )
-    nearest = next(folder for folder in (out, *out.resolve().parents) if folder.exists())
-    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
-        raise InputError(
-            f"{out} cannot be written: {nearest} is not a folder that you may write to. Give another --out."
-        )
-    return None
+def folder_kind(name: str, record_file: str) -> OutputKind[Record]:
+    """For `featcache.claim`: a folder that is known by its record."""
+    return OutputKind(name, lambda folder: read_record(folder / record_file), is_folder=True)
 
 
-def is_same(out: Path, record: dict[str, Any] | None, request: dict[str, Any], overwrite: bool) -> bool:
-    """Whether `record` is of the same request, so that its work counts. Another request needs `overwrite`."""
-    if record is None or overwrite:
-        return False
+def difference(request: Record, record: Record) -> str | None:
+    """For `Output.can_reuse`: how a stored result differs from what is asked for, if it does."""
     request = json.loads(json.dumps(request))
-    if changed := [key for key in request if _identity(record.get(key)) != _identity(request[key])]:
-        raise InputError(
-            f"{out} holds the result of another command: they differ in {', '.join(changed)}. "
-            "Give another --out, or add --overwrite to replace it."
-        )
-    return True
+    changed = [key for key in request if _identity(record.get(key)) != _identity(request[key])]
+    if changed == ["code"]:
+        return "this command's result from another version of featcache"
+    return f"the result of another command: they differ in {', '.join(changed)}" if changed else None
 
 
 def _identity(value: Any) -> Any:
@@ -77,14 +55,36 @@ def _identity(value: Any) -> Any:
     return [_identity(item) for item in value] if isinstance(value, list) else value
 
 
+def is_whole(folder: Path, record: Record) -> bool:
+    """Whether every file that the record lists is there, as it was written."""
+    return all(_hash_of(folder / name) == content for name, content in record.get("files", {}).items())
+
+
+def _hash_of(path: Path) -> str | None:
+    return file_hash(path).hex() if path.is_file() else None
+
+
+def report_mark(page: Path) -> bytes | None:
+    """The first line of a report, which names the result that it describes; None for any other file."""
+    with page.open("rb") as file:
+        line = file.readline(200).rstrip()
+    return line if line.startswith(REPORT_MARK) else None
+
+
+def forget_report(folder: Path) -> None:
+    """Remove the report in a folder whose result is being replaced, where it would describe the old one."""
+    if (folder / REPORT).is_file() and report_mark(folder / REPORT):
+        (folder / REPORT).unlink()
+
+
 @contextmanager
-def publishing(out: Path, name: str, record: dict[str, Any]) -> Iterator[Path]:
-    """Yield an empty folder to write in; then move its files to `out`, under a record that lists their hashes.
+def publishing(out: Path, name: str, record: Record) -> Iterator[Path]:
+    """Yield an empty folder to write in; then move its files to the claimed `out`, under a record of their hashes.
 
     Nothing in `out` changes until every file is written. The record goes first, so that the folder is known
-    as this product's, and its hashes tell any mix of old and new files from a whole result.
+    as featcache's, and its hashes tell any mix of old and new files from a whole result.
     """
-    staging = out / f"{PARTIAL_PREFIX}{secrets.token_hex(8)}"
+    staging = partial_path(out / "staging")
     staging.mkdir(parents=True)
     try:
         yield staging
@@ -101,11 +101,9 @@ def publishing(out: Path, name: str, record: dict[str, Any]) -> Iterator[Path]:
 def _clear(out: Path, old: dict[str, str], new: dict[str, str]) -> None:
     """Remove the old result's files. One that the user has edited, or that is in the way, is kept under a new name."""
     for path in (out / Path(name).name for name in sorted({*old, *new})):
-        if not path.is_file():
+        if (content := _hash_of(path)) is None:
             continue
-        content = file_hash(path).hex()
         if content in (old.get(path.name), new.get(path.name)):
             path.unlink()
         else:
-            kept = path.rename(path.with_stem(f"{path.stem}.edited-{content[:6]}"))
-            log.warning(f"{path} had been changed, and is kept as {kept.name}.")
+            keep_edited(path)

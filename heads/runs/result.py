@@ -108,16 +108,16 @@ class Result:
     @property
     def metrics(self) -> dict[str, Any]:
         """The scores, with the linear probe's on the same images under "probe"."""
-        probe = score(self.problem.reference.probe.numpy(), self.problem.truth, self.task.classes, self.rejects)
+        probe = score(self.problem.baseline.probe.numpy(), self.problem.truth, self.task.classes, self.rejects)
         return self.scores and {**self.scores, "probe": probe}
 
     @property
     def agreement_with_probe(self) -> float:
-        return 100 * float((self.answers.labels == self.problem.reference.probe).float().mean())
+        return 100 * float((self.answers.labels == self.problem.baseline.probe).float().mean())
 
     @property
     def collapsed(self) -> str | None:
-        return collapse(answer(self.probabilities, self.task.classes).labels, self.problem.reference)
+        return collapse(answer(self.probabilities, self.task.classes).labels, self.problem.baseline)
 
 
 def solve(

@@ -71,7 +71,7 @@ def write_review(folder: Path, result: Result) -> None:
         "labels": result.answers.labels.numpy(),
         "confidence": result.answers.confidence.numpy(),
         "likeliest": result.probabilities[:, : len(problem.classes)].topk(2).indices.numpy(),
-        "probe": problem.reference.probe.numpy(),
+        "probe": problem.baseline.probe.numpy(),
         "given": problem.given,
         "truth": problem.truth,
         "hashes": target.hashes[problem.target_rows].view(np.uint8).reshape(-1, 16),

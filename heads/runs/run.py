@@ -15,16 +15,21 @@ import featcache
 from featcache import InputError, Recipe
 
 from ..classifier import REJECTED, Answers, Classifier
-from .records import publishing, read_record, write_json
+from .records import folder_kind, is_whole, publishing, read_record, write_json
 from .result import Result, threshold_for
-from .review import REVIEW, Review, write_review
+from .review import REVIEW, TO_LABEL, Review, write_review
 
 RECORD = "run.json"
 MODEL = "model.safetensors"
 TARGET = "target.safetensors"
 PREDICTIONS = "predictions.csv"
 METRICS = "metrics.json"
+SWEEP_RECORD = "sweep.json"
+BEST = "best"
+"""The folder of a sweep's chosen run."""
 COLUMNS = ("path", "label", "confidence", "status", "unknown_score")
+
+RUN = folder_kind("a run", RECORD)
 
 _STATISTICS = "statistics."
 
@@ -57,7 +62,9 @@ class Run:
 
     @property
     def is_whole(self) -> bool:
-        return all((self.path / name).is_file() for name in self.record["files"])
+        """Whether its files are as they were written. Those that a person is asked to fill in may have changed."""
+        fixed = {name: content for name, content in self.record["files"].items() if name != TO_LABEL}
+        return is_whole(self.path, {"files": fixed}) and (self.path / TO_LABEL).is_file()
 
     @cached_property
     def classifier(self) -> Classifier:
@@ -94,7 +101,10 @@ def open_run(path: str | Path | Run) -> Run:
     """Open a run's folder, or the chosen run of a sweep's."""
     if isinstance(path, Run):
         return path
-    for folder in (Path(path), Path(path) / "best"):
+    for folder in (Path(path).expanduser(), Path(path).expanduser() / BEST):
+        sweep = read_record(folder.parent / SWEEP_RECORD) if folder.name == BEST else None
+        if sweep and "chosen" not in sweep:
+            raise InputError(f"{folder.parent} is not a finished sweep. Run its command again, and it will go on.")
         if record := read_record(folder / RECORD):
             return Run(folder, record)
     raise InputError(f"{path} is not a run: it has no readable {RECORD}. Give the --out folder of `heads train`.")
@@ -116,7 +126,7 @@ def prediction_rows(
 
 
 def write_run(out: Path, request: dict[str, Any], result: Result) -> Run:
-    """Store a result, as the answer to `request`."""
+    """Store a result in the claimed folder `out`, as the answer to `request`."""
     problem, target = result.problem, result.problem.caches.target
     notes = dict(result.classifier.notes)
     shots = np.flatnonzero(problem.labels >= 0).tolist() if problem.inputs.shots is not None else []
@@ -158,4 +168,4 @@ def write_run(out: Path, request: dict[str, Any], result: Result) -> Run:
             write_json(folder / METRICS, result.metrics)
         if target.recipe:
             featcache.store_weights(target.recipe, folder)
-    return open_run(out)
+    return Run(out, read_record(out / RECORD) or {})

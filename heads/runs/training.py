@@ -2,19 +2,21 @@
 
 import logging
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from featcache import InputError, Progress, choose_device, silent
+from featcache import InputError, Progress, choose_device, claim, silent
 
 from ..method import Method
 from ..methods import find_method, method_record
 from ..problems.inputs import Domain, Inputs
 from ..problems.problem import Problem, load_problem
+from .code_version import code_version
 from .finetune_loop import solve_with_finetuning
-from .records import claim, is_same
+from .records import difference
 from .result import check_reject_rate
-from .run import RECORD, Run, write_run
+from .run import RUN, Run, write_run
 
 log = logging.getLogger(__name__)
 
@@ -40,21 +42,21 @@ def train(
     of the target to reject, in place of the method's own threshold. `finetune_rounds` is how many times to
     fine-tune the backbone on the result and adapt again. The same call again finds its work done.
     """
-    chosen, out = find_method(method).with_settings(settings or {}), Path(out)
+    chosen = find_method(method).with_settings(settings or {})
     check_seed(seed)
     check_reject_rate(reject_rate)
     choose_device(device)
-    earlier = claim(out, RECORD)
-    problem = load_problem(Inputs(source, target, **protocol), chosen, device, progress)
-    request = request_for(problem, chosen, seed, reject_rate, finetune_rounds)
-    if earlier and is_same(out, earlier, request, overwrite) and Run(out, earlier).is_whole:
-        log.info(f"{out} already holds this run.")
-        run = Run(out, earlier)
-    else:
-        result = solve_with_finetuning(
-            problem, chosen, seed, finetune_rounds, reject_rate=reject_rate, device=device, progress=progress
-        )
-        run = write_run(out, request | {"caches": result.problem.caches.record()}, result)
+    with claim(out, RUN, overwrite) as output:
+        problem = load_problem(Inputs(source, target, **protocol), chosen, device, progress)
+        request = request_for(problem, chosen, seed, reject_rate, finetune_rounds)
+        run = Run(output.path, output.earlier or {})
+        if output.can_reuse(partial(difference, request)) and run.is_whole:
+            log.info(f"{out} already holds this run.")
+        else:
+            result = solve_with_finetuning(
+                problem, chosen, seed, finetune_rounds, reject_rate=reject_rate, device=device, progress=progress
+            )
+            run = write_run(output.path, request | {"caches": result.problem.caches.record()}, result)
     warn_of_other_classes(run)
     return run
 
@@ -71,7 +73,7 @@ def request_for(
     request = {**method_record(method), "seed": seed, "reject_rate": reject_rate, **problem.record()}
     # A run's "caches" are those that its model reads, which fine-tuning has yet to make.
     finetuning = {"rounds": finetune_rounds, "caches": request.pop("caches")} if finetune_rounds else None
-    return request | {"finetuning": finetuning}
+    return request | {"finetuning": finetuning, "code": code_version()}
 
 
 def warn_of_other_classes(run: Run) -> None:

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from featcache import InputError
+from featcache import InputError, Setting, Value, check_names
 
 from ..method import Method
-from ..settings import Between, Setting, Value, check_names, settings_of
+from ..settings import Between, settings_of
 
 MAX_TRIALS = 10_000
 Range = Between | Sequence[Value]

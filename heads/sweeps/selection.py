@@ -10,10 +10,11 @@ from torch import Tensor
 from torch.nn import functional
 
 from ..classifier import REJECTED
-from ..evaluation.collapse import Reference, collapse
+from ..evaluation.collapse import collapse
 from ..evaluation.metrics import headline, score
 from ..neighbours import nearest
 from ..numerics.pca import centred
+from ..problems.baseline import Baseline
 from ..task import Task, class_means
 
 WEIGHTS = {"neighbours": 2, "clusters": 1, "circular": 1, "consensus": 1}
@@ -55,8 +56,8 @@ class Judge:
     `selecting` is (n_target,): the labels that the user handed over for choosing, else -1.
     """
 
-    def __init__(self, task: Task, reference: Reference, selecting: np.ndarray) -> None:
-        self.classes, self.reference, self.selecting = task.classes, reference, selecting
+    def __init__(self, task: Task, baseline: Baseline, selecting: np.ndarray) -> None:
+        self.classes, self.baseline, self.selecting = task.classes, baseline, selecting
         self.open_set = task.open_set
         rows = torch.cat(
             [task.labelled_sample(_SOURCE_ROWS), torch.nonzero(task.labels < 0).squeeze(1)[: 2 * _SOURCE_ROWS]]
@@ -85,7 +86,7 @@ class Judge:
         }
         if (self.selecting >= 0).any():
             scores["select_labels"] = self._agreement(labels, self.selecting)
-        return Verdict(sample, scores, collapse(labels, self.reference) is not None)
+        return Verdict(sample, scores, collapse(labels, self.baseline) is not None)
 
     def scores(self, verdicts: Sequence[Verdict]) -> list[dict[str, float]]:
         """Each verdict's scores, with its agreement with the vote of those that have not collapsed, and the rule's."""

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -21,18 +22,17 @@ from ..method import Method
 from ..methods import find_method
 from ..problems.inputs import Domain, Inputs
 from ..problems.problem import Problem, load_problem
-from ..runs.records import FORMAT, claim, is_same, publishing, read_record, write_json
+from ..runs.records import FORMAT, difference, folder_kind, is_whole, publishing, read_record, write_json
 from ..runs.result import Result
-from ..runs.run import Run, open_run, write_run
+from ..runs.run import BEST, RUN, SWEEP_RECORD, Run, open_run, write_run
 from ..runs.training import check_seed, request_for, warn_of_other_classes
 from .search import Search, make_search
 from .tournament import Entry, Tournament
 
 log = logging.getLogger(__name__)
 
-RECORD = "sweep.json"
 TABLE = "trials.csv"
-BEST = "best"
+SWEEP = folder_kind("a sweep", SWEEP_RECORD)
 _WORK = f"{PARTIAL_PREFIX}trials"
 _SECONDS_BETWEEN_TABLES = 0.5
 
@@ -67,7 +67,7 @@ class Sweep:
 
 
 def open_sweep(path: str | Path) -> Sweep:
-    record = read_record(Path(path) / RECORD)
+    record = read_record(Path(path) / SWEEP_RECORD)
     if record is None or "chosen" not in record:
         raise InputError(f"{path} is not a finished sweep. Run its `heads sweep` command again, and it will go on.")
     return Sweep(Path(path), record)
@@ -99,23 +99,44 @@ def sweep(
     is called with the trials so far, best first. The same call again goes on from where it stopped.
     """
     search = make_search(find_method(method), settings or {}, grid or {}, trials, settings_file)
-    seeds, out = list(dict.fromkeys(seeds)), Path(out).absolute()
+    seeds = list(dict.fromkeys(seeds))
     for seed in seeds or [-1]:
         check_seed(seed)
     featcache.choose_device(device)
-    earlier = claim(out, RECORD)
-    problem = load_problem(Inputs(source, target, **protocol), search.base, device, progress)
-    request = {**request_for(problem, search.base, seeds[0]), **search.record()}
-    request |= {"seeds": seeds, "early_stopping": early_stopping and trials is not None}
-    if not is_same(out, earlier, request, overwrite):
+    with featcache.claim(Path(out).expanduser().absolute(), SWEEP, overwrite) as output:
+        out, earlier = output.path, output.earlier or {}
+        problem = load_problem(Inputs(source, target, **protocol), search.base, device, progress)
+        request = {**request_for(problem, search.base, seeds[0]), **search.record()}
+        request |= {"seeds": seeds, "early_stopping": early_stopping and trials is not None}
+        finished = "chosen" in earlier
+        if output.can_reuse(partial(difference, request)) and finished and is_whole(out, earlier) and _holds_run(out):
+            log.info(f"{out} already holds this sweep.")
+            return Sweep(out, earlier)
+        # The unfinished trials of the same command count even under --overwrite: that has done its work already.
+        if finished or difference(request, earlier):
+            shutil.rmtree(out / _WORK, ignore_errors=True)
+            write_json(out / SWEEP_RECORD, {"featcache_format": FORMAT, **request, "files": earlier.get("files", {})})
+        start = time.perf_counter()
+        tournament = _run_trials(problem, search, seeds, early_stopping, out, device, executor, progress, watch)
+        _publish(out, request, tournament, search, time.perf_counter() - start, device)
         shutil.rmtree(out / _WORK, ignore_errors=True)
-        files = (earlier or {}).get("files", {})
-        write_json(out / RECORD, {"featcache_format": FORMAT, **request, "files": files})
-    elif earlier and "chosen" in earlier and (out / TABLE).exists() and _holds_run(out / BEST):
-        log.info(f"{out} already holds this sweep.")
-        return Sweep(out, earlier)
+    done = open_sweep(out)
+    warn_of_other_classes(done.best)
+    return done
 
-    start, shown = time.perf_counter(), 0.0
+
+def _run_trials(
+    problem: Problem,
+    search: Search,
+    seeds: list[int],
+    early_stopping: bool,
+    out: Path,
+    device: str | None,
+    executor: Executor | None,
+    progress: Progress,
+    watch: Callable[[list[Row]], None] | None,
+) -> Tournament:
+    shown = 0.0
     task_bytes = 4 * (len(problem.labels) + len(problem.truth)) * problem.caches.target.layers["pooled"]
     with executor_for(executor, device, len(search) * len(seeds), 3 * task_bytes) as workers:
         tournament = Tournament(problem, seeds, out / _WORK, workers, device)
@@ -129,11 +150,7 @@ def sweep(
 
         progress("Trials", 0, len(search))
         tournament.run(search, early_stopping, on_report)
-    _publish(out, request, tournament, search, time.perf_counter() - start, device)
-    shutil.rmtree(out / _WORK, ignore_errors=True)
-    done = open_sweep(out)
-    warn_of_other_classes(done.best)
-    return done
+    return tournament
 
 
 def _holds_run(folder: Path) -> bool:
@@ -181,7 +198,8 @@ def _publish(
     attempt = chosen.attempts[0]
     task = problem.task(chosen.method.input_layer).to(featcache.choose_device(device))
     result = Result(problem, task, chosen.method, Classifier.load(attempt.model_file).to(task.device), seconds)
-    write_run(out / BEST, request_for(problem, chosen.method, attempt.seed), result)
+    with featcache.claim(out / BEST, RUN) as best:
+        write_run(best.path, request_for(problem, chosen.method, attempt.seed), result)
 
     rows = sorted(ranked, key=lambda row: row["trial"])
     record = {**request, "seconds": round(seconds, 2), "chosen": chosen.number, "oracle": oracle, "trials": rows}
@@ -199,5 +217,5 @@ def _publish(
         for row in rows
     ]
     header = list(lines[chosen.number])
-    with publishing(out, RECORD, record) as folder:
+    with publishing(out, SWEEP_RECORD, record) as folder:
         featcache.write_csv(folder / TABLE, header, ([line.get(name, "") for name in header] for line in lines))

@@ -72,7 +72,7 @@ class Tournament:
     def judge(self) -> Judge:
         """Made when the first report comes, so that the workers are busy meanwhile."""
         task = self.problem.task()
-        return Judge(task, self.problem.reference, self.problem.selecting)
+        return Judge(task, self.problem.baseline, self.problem.selecting)
 
     def run(self, search: Search, early_stopping: bool, on_report: Callable[[], None]) -> None:
         for stale in self.folder.glob("task-*"):

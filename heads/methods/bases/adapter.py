@@ -1,10 +1,9 @@
 """What stands in for a trainable backbone on cached features: fixed principal components, then a residual adapter."""
 
 import copy
-import dataclasses
 import math
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 import torch
@@ -15,7 +14,7 @@ from ...classifier import Classifier
 from ...gradient import Batch, GradientMethod, draw, masked_cross_entropy, pick
 from ...layers import Affine, Residual, UnitLength, linear, mixture
 from ...numerics.pca import principal_axes
-from ...settings import Between, V, setting
+from ...settings import Between, setting
 from ...task import Task
 
 RADIUS = 4.0
@@ -42,11 +41,6 @@ def component_fronts(task: Task, dims: int, centre: bool) -> tuple[nn.Module, nn
     axes = principal_axes(torch.cat([rows / rows.norm().clamp(min=1e-12) for rows in centred]), dims)
     source, target = (nn.Sequential(UnitLength(), linear(axes, -axes @ origin), UnitLength()) for origin in origins)
     return source, target
-
-
-def redefault(base: Any, name: str, default: V) -> V:
-    """A setting as `base` declares it, with another default."""
-    return dataclasses.field(default=default, metadata=base.__dataclass_fields__[name].metadata)
 
 
 def two_layers(inputs: int, outputs: int, hidden: int | None = None) -> nn.Sequential:

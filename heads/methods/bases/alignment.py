@@ -10,16 +10,16 @@ from torch import Tensor
 from torch.nn import functional
 
 from ...gradient import Batch, Round, draw
-from ...settings import Between, setting
+from ...settings import Between, setting, with_default
 from ...task import Task
-from .adapter import AdapterMethod, AdapterNet, redefault
+from .adapter import AdapterMethod, AdapterNet
 
 
 @dataclass(frozen=True)
 class AlignmentMethod(AdapterMethod):
     """Classifies the labelled source, and aligns the whole source, labelled or not, with the target."""
 
-    noise: float = redefault(AdapterMethod, "noise", 0.9)
+    noise: float = with_default(AdapterMethod, "noise", 0.9)
     weight: float = setting(1.0, "Weight of the alignment; 0 turns it off.", low=0, search=Between(0.1, 10, log=True))
 
     @abstractmethod

@@ -33,9 +33,13 @@ def test_what_may_differ(change):
 
 @pytest.mark.parametrize(
     ("change", "named"),
-    [({"size": 256}, "size"), ({"crop": "center"}, "crop"), ({"weights_hash": "0"}, "weights"),
-     ({"backbone": "resnet101"}, "backbone")],
-)  # fmt: skip
+    [
+        ({"size": 256}, "size"),
+        ({"crop": "center"}, "crop"),
+        ({"weights_hash": "0"}, "weights"),
+        ({"backbone": "resnet101"}, "backbone"),
+    ],
+)
 def test_what_may_not(change, named):
     assert named in RESNET.mismatch(dataclasses.replace(RESNET, **change))
 
@@ -46,9 +50,17 @@ def test_int8_pairs_with_floats_only_where_it_was_measured():
 
 
 @pytest.mark.parametrize(
-    "change", [{"size": 0}, {"views": 0}, {"crop": "middle"}, {"precision": "int4"}, {"backbone": "local-dir:/x"},
-               {"weights_hash": "../x"}, {"backbone": "convnext_tiny"}],
-)  # fmt: skip
+    "change",
+    [
+        {"size": 0},
+        {"views": 0},
+        {"crop": "middle"},
+        {"precision": "int4"},
+        {"backbone": "local-dir:/x"},
+        {"weights_hash": "../x"},
+        {"backbone": "convnext_tiny"},
+    ],
+)
 def test_bad_settings(change):
     with pytest.raises(InputError):
         dataclasses.replace(RESNET, **change)

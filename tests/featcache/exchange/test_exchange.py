@@ -115,7 +115,7 @@ def test_nothing_is_replaced_unasked(tmp_path):
     np.testing.assert_array_equal(import_features(file, out, overwrite=True).features(), X + 1)
     with pytest.raises(InputError, match="--overwrite"):
         export_features(out, exported)
-    with pytest.raises(InputError, match="featcache did not write it"):
+    with pytest.raises(InputError, match="left untouched"):
         export_features(out, file, overwrite=True)
 
 

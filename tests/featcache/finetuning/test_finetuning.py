@@ -11,8 +11,8 @@ from safetensors.torch import load_file, save_file
 
 import featcache
 from featcache import InputError, Schedule
-from featcache.finetuning import trainer
 from featcache.backbones.network import load_backbone
+from featcache.finetuning import trainer
 from featcache.finetuning.stages import CutBackbone, Example
 from featcache.images.decoding import load_views
 

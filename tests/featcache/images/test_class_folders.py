@@ -75,7 +75,7 @@ def test_paths_come_before_the_listing_ends_and_each_once(tree, monkeypatch):
     monkeypatch.setattr(listing, "LOOKAHEAD", 3)
     monkeypatch.setattr(listing, "HEAD_START", 5)
     names = [f"{number:02}.jpg" for number in range(30)]
-    search = listing.Search(tree(*names), root=None, labels="folders", classes=None)
+    search = listing.ImageScan(tree(*names), root=None, labels="folders", classes=None)
     paths = iter(search)
     first = next(paths)
     assert search.listing is None

@@ -1,7 +1,8 @@
 import pytest
 import torch
 
-from heads.evaluation.collapse import Reference, collapse
+from heads.evaluation.collapse import collapse
+from heads.problems.baseline import Baseline
 
 
 def answers(*counts, rejected=0):
@@ -26,5 +27,5 @@ def shares(*counts):
     ],
 )
 def test_only_crowding_that_nothing_explains_is_collapse(labels, source, probe, reason):
-    found = collapse(labels, Reference(source, probe))
+    found = collapse(labels, Baseline(source, probe))
     assert reason in found if reason else found is None

@@ -124,9 +124,12 @@ def test_it_works_in_skadas_pipelines_and_with_its_scorers(data):
         assert pipeline.fit(X, y, sample_domain=domain).score(X[60:], truth[60:], sample_domain=domain[60:]) == 1
         splits = model_selection.SourceTargetShuffleSplit(2, test_size=0.3, random_state=0)
         search = GridSearchCV(
-            Estimator("probe"), {"c": [0.01, 100]}, scoring=metrics.PredictionEntropyScorer(), cv=splits,
+            Estimator("probe"),
+            {"c": [0.01, 100]},
+            scoring=metrics.PredictionEntropyScorer(),
+            cv=splits,
             error_score="raise",
-        )  # fmt: skip
+        )
         assert search.fit(X, y, sample_domain=domain).best_params_ == {"c": 100}
         for scorer in (metrics.CircularValidation(), metrics.ImportanceWeightedScorer()):
             assert scorer(search.best_estimator_, X, y, sample_domain=domain) == pytest.approx(1)

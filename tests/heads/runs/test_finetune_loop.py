@@ -32,8 +32,10 @@ def test_a_run_keeps_the_weights_and_finds_its_work_done(painted, tmp_path, monk
 
     monkeypatch.setenv("FEATCACHE_HOME", str(tmp_path / "another machine"))
     heads.predict(run, painted / "target", tmp_path / "again.csv")
-    labels = [[line.split(",")[:2] for line in path.read_text().splitlines()]
-              for path in (tmp_path / "again.csv", run.path / "predictions.csv")]  # fmt: skip
+    labels = [
+        [line.split(",")[:2] for line in path.read_text().splitlines()]
+        for path in (tmp_path / "again.csv", run.path / "predictions.csv")
+    ]
     assert labels[0] == labels[1]
 
 

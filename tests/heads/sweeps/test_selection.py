@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from heads.evaluation.collapse import reference_for
+from heads.problems.baseline import baseline_for
 from heads.sweeps.selection import Judge, information, neighbour_agreement
 
 
@@ -24,7 +24,7 @@ def test_right_answers_beat_noisy_swapped_and_collapsed_ones(task_of, open_set):
     right = truth.masked_fill(truth == 3, -1)
     noisy = torch.where(torch.arange(len(right)) % 5 == 0, right.flip(0), right)
     swapped = torch.tensor([1, 0, 2, -1])[right]
-    judge = Judge(task, reference_for(task), np.full(len(truth), -1))
+    judge = Judge(task, baseline_for(task), np.full(len(truth), -1))
     verdicts = [judge.verdict(labels, open_set) for labels in (right, noisy, swapped, torch.zeros_like(right))]
     best, *others = (own["score"] for own in judge.scores(verdicts))
     assert best > max(others) + 5

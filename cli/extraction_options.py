@@ -1,0 +1,45 @@
+"""The options that say how images are found and turned into features, for every command that takes images."""
+
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+from featcache import CROPS, PRECISIONS
+
+Decorator = Callable[[Any], Any]
+
+EXTRACTION_OPTIONS = ("backbone", "weights", "size", "crop", "precision", "views", "own_statistics", "root", "classes")
+
+
+def together(*options: Decorator) -> Decorator:
+    def decorate(function: Any) -> Any:
+        for option in reversed(options):
+            function = option(function)
+        return function
+
+    return decorate
+
+
+network_options = together(
+    click.option("--backbone", help="resnet50, resnet101 or any timm name.  [default: the method's; else resnet50]"),
+    click.option("--weights", metavar="FILE", help="Local weights for the backbone, such as `finetune` writes."),
+    click.option("--size", type=int, help="The side of the backbone's input, in pixels.  [default: 224]"),
+    click.option("--crop", type=click.Choice(CROPS), help="none keeps the whole frame.  [default: none]"),
+)
+
+backbone_options = together(
+    network_options,
+    click.option("--precision", type=click.Choice(PRECISIONS), help="[default: the fastest that matches fp32]"),
+    click.option("--views", type=int, metavar="N", help="Also store flipped and cropped views.  [default: 1]"),
+    click.option(
+        "--own-statistics/--no-own-statistics", default=None, help="Estimate batch-norm statistics on each domain."
+    ),
+)
+
+classes_option = click.option("--classes", metavar="FILE", help="Names for numbered classes, one a line.")
+
+listing_options = together(
+    click.option("--root", metavar="FOLDER", help="Where a list's paths start.  [default: the list's folder]"),
+    classes_option,
+)
