@@ -13,7 +13,7 @@ import featcache
 import heads
 from heads.benchmarking.data import fixed_shots
 from heads.evaluation.metrics import score
-from heads.runs.result import fit
+from heads.fitting.fit import fit
 
 from .harness import BACKBONES, CACHES, DATA, DOMAINS, OFFICE31, PHOTO_SKETCH, cache_of
 

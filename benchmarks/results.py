@@ -13,7 +13,7 @@ import numpy as np
 from torch.nn.functional import normalize
 
 import heads
-from heads.methods.auto.sample import joint_axes
+from heads.numerics.pca import joint_axes
 
 from .auto_tasks import cache
 from .harness import BACKBONES, OFFICE31, PHOTO_SKETCH, print_table
@@ -43,7 +43,7 @@ def skada_adapter(name, problem):
     from sklearn.linear_model import LogisticRegression
 
     task, start = problem.task(), time.process_time()
-    axes = joint_axes(task.source, task.target, 256)
+    axes = joint_axes([task.source, task.target], 256)
     source, target = ((normalize(rows) @ axes).double().numpy() for rows in (task.source, task.target))
     domains = np.repeat([1, -1], [len(source), len(target)])
     model = skada.make_da_pipeline(getattr(skada, name)(), LogisticRegression(C=10, max_iter=1000))

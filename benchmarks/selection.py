@@ -14,7 +14,7 @@ import torch
 
 import heads
 from heads.fitting.workers import executor_for
-from heads.sweeps.search import make_search
+from heads.sweeps.search import make_search_space
 from heads.sweeps.tournament import Tournament
 
 from .harness import OFFICE31, PHOTO_SKETCH, cache_of, print_table, task_name
@@ -54,11 +54,11 @@ def skada_scores(problem, task, classifiers):
 def measure(source, target, name, trials, **protocol):
     method = heads.find_method(name)
     problem = heads.load_problem(heads.Inputs(cache_of(source), cache_of(target), **protocol), method)
-    task, search = problem.task(method.input_layer), make_search(method, {}, {}, trials)
+    task, search = problem.task(method.input_layer), make_search_space(method, {}, {}, trials)
 
-    def metric(entry):
+    def metric(trial):
         scores = heads.evaluation.metrics.score(
-            entry.latest[0].labels.numpy(), problem.truth, task.classes, bool(task.open_set)
+            trial.latest[0].labels.numpy(), problem.truth, task.classes, bool(task.open_set)
         )
         return scores[heads.headline(scores)]
 
@@ -66,15 +66,15 @@ def measure(source, target, name, trials, **protocol):
         early, full = (Tournament(problem, [0], Path(scratch, part), executor, None) for part in ("early", "full"))
         early.run(search, True, lambda: None)
         full.run(search, False, lambda: None)
-        finished = [entry for entry in full.entries if entry.status != "diverged"]
+        finished = [trial for trial in full.trials if trial.status != "diverged"]
         row = {
-            "Defaults": metric(full.entries[0]),
+            "Defaults": metric(full.trials[0]),
             "Chosen": metric(early.ranked()[0]),
             "Chosen, no early stopping": metric(full.ranked()[0]),
             "Oracle": max(map(metric, finished)),
         }
         if not protocol:
-            classifiers = (heads.Classifier.load(entry.attempts[0].model_file) for entry in finished)
+            classifiers = (heads.Classifier.load(trial.seed_runs[0].model_file) for trial in finished)
             for scorer, scores in skada_scores(problem, task, classifiers).items():
                 row[scorer] = metric(finished[np.nan_to_num(scores, nan=-np.inf).argmax()])
     print(source, target, {name: round(value, 1) for name, value in row.items()}, file=sys.stderr)

@@ -71,7 +71,8 @@ def sweep(scheduler: str | None, grid: dict[str, str], more_grid: dict[str, str]
 
 def _settings(row: dict[str, Any]) -> str:
     return " ".join(
-        f"{name}={own:.3g}" if isinstance(own, float) else f"{name}={own}" for name, own in row["settings"].items()
+        f"{name}={value:.3g}" if isinstance(value, float) else f"{name}={value}"
+        for name, value in row["settings"].items()
     )
 
 

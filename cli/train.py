@@ -79,12 +79,19 @@ def methods(names: tuple[str, ...]) -> Outcome:
     for method in map(heads.find_method, names or heads.METHODS):
         summary, settings = inspect.cleandoc(method.__doc__ or "").partition("\n")[0], {}
         lines.append(f"{method.name:<12} {_SETTING[method.open_set]:<11} {summary}")
-        for name, own in heads.settings_of(method).items():
-            search = own.search and (str(own.search) if isinstance(own.search, heads.Between) else list(own.search))
-            settings[name] = {"default": own.default, "help": own.help, "valid": own.valid, "search": search}
+        for name, declared in heads.settings_of(method).items():
+            search = declared.search and (
+                str(declared.search) if isinstance(declared.search, heads.Between) else list(declared.search)
+            )
+            settings[name] = {
+                "default": declared.default,
+                "help": declared.help,
+                "valid": declared.valid,
+                "search": search,
+            }
             if names:
                 searched = f" Searched: {search}." if search else ""
-                lines += [f"  {name} = {own.default}", f"      {own.help} Valid: {own.valid}.{searched}"]
+                lines += [f"  {name} = {declared.default}", f"      {declared.help} Valid: {declared.valid}.{searched}"]
         record[method.name] = {"summary": summary, "setting": _SETTING[method.open_set], "settings": settings}
     if not names:
         lines.append("\n`heads methods NAME` shows a method's settings.")

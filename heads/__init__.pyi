@@ -6,6 +6,7 @@ from .classifier import REJECTED as REJECTED
 from .classifier import Classifier as Classifier
 from .classifier import answer as answer
 from .evaluation.metrics import headline as headline
+from .fitting.fit import fit as fit
 from .gradient import GradientMethod as GradientMethod
 from .gradient import Round as Round
 from .inference.estimators import Estimator as Estimator
@@ -20,6 +21,9 @@ from .inference.retrieval import nearest_sources as nearest_sources
 from .method import Method as Method
 from .methods import METHODS as METHODS
 from .methods import find_method as find_method
+from .panels import Chart as Chart
+from .panels import Panel as Panel
+from .panels import Series as Series
 from .problems.inputs import Inputs as Inputs
 from .problems.problem import Problem as Problem
 from .problems.problem import load_problem as load_problem

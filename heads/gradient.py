@@ -12,6 +12,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+import heads
+
 from .classifier import Classifier
 from .method import Method
 from .settings import Between, setting
@@ -44,7 +46,7 @@ class GradientMethod(Method):
     """A sweep drops no trial sooner, so that pseudo-labels have acted."""
 
     def fronts(self, task: Task) -> tuple[nn.Module, nn.Module] | None:
-        """Fixed layers, for the source and the target, that the features pass through once before training.
+        """Preprocessing: fixed layers, for the source and the target, that the features pass once before training.
 
         Trials share the result, so it may not depend on float settings. The calls below get the mapped task.
         """
@@ -80,13 +82,12 @@ class GradientMethod(Method):
         return self.lr
 
     def pace(self, progress: float) -> float:
-        """What the rates are multiplied by, as training goes from 0 to 1."""
+        """The learning-rate schedule: what the rates are multiplied by, as training goes from 0 to 1."""
         return 1.0
 
     def fit(self, task: Task, seed: int = 0) -> Classifier:
-        from .fitting.engine import fit
-
-        return fit(self, task, seed)
+        """Short for `heads.fit(self, task, seed)`."""
+        return heads.fit(self, task, seed)
 
 
 def draw(rng: np.random.Generator, rows: Tensor | int, steps: int, batch: int) -> Tensor:
@@ -131,5 +132,27 @@ class Masks(nn.Module):
         return torch.from_numpy(rng.integers(cls.ROWS, size=shape))
 
     def forward(self, rows: Tensor, masks: Tensor) -> Tensor:
-        """(batch, width) `rows` with the units of (batch,) `masks` dropped."""
-        return rows * self.table.index_select(0, masks)
+        """(..., width) `rows` with the units of `masks`, one a row, dropped."""
+        return rows * self.table.index_select(0, masks.flatten()).view(rows.shape)
+
+
+class DomainBatchNorm(nn.Module):
+    """Batch norm for (batch, domains, width) rows, with one scale and shift, and statistics by domain or shared."""
+
+    EPSILON = 1e-5
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.scale, self.shift = nn.Parameter(torch.ones(width)), nn.Parameter(torch.zeros(width))
+
+    def forward(self, rows: Tensor, by_domain: bool = True) -> Tensor:
+        groups = rows.shape[1] if by_domain else 1
+        side_by_side = rows.reshape(-1, groups * rows.shape[2])
+        scale, shift = torch.cat([self.scale] * groups), torch.cat([self.shift] * groups)
+        normalised = functional.batch_norm(side_by_side, None, None, scale, shift, training=True, eps=self.EPSILON)
+        return normalised.reshape_as(rows)
+
+    def at(self, mean: Tensor, mean_square: Tensor) -> tuple[Tensor, Tensor]:
+        """The (width,) scale and shift that this layer amounts to, for rows with these moments."""
+        scale = self.scale * ((mean_square - mean**2).clamp(min=0) + self.EPSILON).rsqrt()
+        return scale, self.shift - mean * scale

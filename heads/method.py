@@ -6,9 +6,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
+from torch import Tensor
+
 from featcache import Value, check_names, validate_settings
 
 from .classifier import Classifier
+from .panels import Panel
 from .task import Task
 
 
@@ -34,6 +37,14 @@ class Method(ABC):
     @abstractmethod
     def fit(self, task: Task, seed: int = 0) -> Classifier:
         """Adapt to `task`, on its device. The same seed gives the same classifier; the task is left as it is."""
+
+    def panels(self, classifier: Classifier, source: Tensor, target: Tensor) -> list[Panel]:
+        """Its own sections of a run's report, from its classifier and an (n, dim) sample of each domain."""
+        return []
+
+    def derived_features(self, classifier: Classifier, source: Tensor, target: Tensor) -> dict[str, Tensor]:
+        """Features, by name, that it makes of the `source` sample, for the report's maps to show too."""
+        return {}
 
     @property
     def input_layer(self) -> str:

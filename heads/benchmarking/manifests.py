@@ -62,7 +62,7 @@ class Manifest:
 
     def task(self, typed: str) -> tuple[str, str]:
         """The source and target that `amazon:dslr` or `A:D` names."""
-        names = {key: name for name, own in self.domains.items() for key in (class_key(own.short), *own.keys)}
+        names = {key: name for name, domain in self.domains.items() for key in (class_key(domain.short), *domain.keys)}
         source, _, target = (names.get(class_key(part)) for part in typed.partition(":"))
         if source is None or target is None or source == target:
             raise InputError(
@@ -97,7 +97,7 @@ def load_manifest(benchmark: str | Path) -> Manifest:
 
 
 def _manifest(name: str, fields: dict[str, Any]) -> Manifest:
-    domains = {key: BenchDomain(key, **own) for key, own in fields.pop("domains", {}).items()}
+    domains = {key: BenchDomain(key, **domain) for key, domain in fields.pop("domains", {}).items()}
     if len(domains) < 2:
         raise ValueError("it needs two or more [domains.NAME] tables")
     typed, published = fields.pop("tasks", None), [Published(**row) for row in fields.pop("published", [])]

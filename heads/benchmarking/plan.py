@@ -65,7 +65,7 @@ def methods_for(named: Sequence[str | Method | type[Method]], settings: Mapping[
         owners = [method for method in methods if class_key(owner) in ("", class_key(method.name))]
         if not owners:
             check_names([owner], names, "one of this command's methods")
-        valid = dict.fromkeys(own for method in owners for own in method.settings)
+        valid = dict.fromkeys(key for method in owners for key in method.settings)
         check_names([name], valid, f"a setting of {' or '.join(method.name for method in owners)}")
         for method in owners:
             given[method.name] |= {name: value} if name in method.settings else {}

@@ -23,11 +23,11 @@ def collapse(labels: Tensor, baseline: Baseline) -> str | None:
     accepted = labels[labels != REJECTED].cpu()
     if (rejected := 1 - len(accepted) / len(labels)) > _MOST_REJECTED:
         return f"it rejects {rejected:.0%} of the target"
-    own, probe = (
+    answered, probe = (
         torch.bincount(answers, minlength=len(baseline.shares)) / len(answers) for answers in (accepted, baseline.probe)
     )
-    excess = (own - torch.maximum(probe, baseline.shares)).clamp(min=0).sum()
-    spread, *expected = (float(torch.special.entr(shares).sum().exp()) for shares in (own, probe, baseline.shares))
+    excess = (answered - torch.maximum(probe, baseline.shares)).clamp(min=0).sum()
+    spread, *expected = (float(torch.special.entr(shares).sum().exp()) for shares in (answered, probe, baseline.shares))
     if excess > _MOST_EXCESS and spread < _LEAST_SPREAD * min(expected):
         return (
             f"its answers crowd into the equivalent of {spread:.1f} classes, where the linear probe's spread over "

@@ -4,8 +4,6 @@ import math
 import threading
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 import torch
@@ -17,27 +15,10 @@ from ..classifier import Classifier
 from ..gradient import GradientMethod
 from ..method import Method
 from ..task import Task
-from .steps import Moments, Schedule, new_moments, run_alone, run_stacked
+from .optimiser_steps import RoundPlan, run_alone, run_stacked
+from .state import TrainingState, new_moments
 
 _GLOBAL_GENERATOR = threading.RLock()
-
-
-@dataclass
-class Trial:
-    """All the state of one setting and seed, so that it can stop between rounds and go on elsewhere."""
-
-    method: GradientMethod
-    net: nn.Module
-    rng: np.random.Generator
-    moments: Moments
-    steps: int = 0
-    history: list[dict[str, Any]] = field(default_factory=list)
-    diverged: bool = False
-
-    def to(self, device: torch.device | str) -> "Trial":
-        self.net.to(device)
-        self.moments = [[moment.to(device) for moment in kind] for kind in self.moments]
-        return self
 
 
 def shape_of(method: Method) -> Hashable:
@@ -58,7 +39,7 @@ def threads(count: int) -> Iterator[None]:
 
 @contextmanager
 def seeded(seed: int) -> Iterator[None]:
-    """Seed torch's global generator for a while, and then give the caller's state back."""
+    """Seed torch's global generator for a while, and then give the caller's trial back."""
     with _GLOBAL_GENERATOR, torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
         yield
@@ -78,72 +59,70 @@ class Engine:
         if bfloat16 is None:
             bfloat16 = method.bfloat16 and not self.stacked and cpu_has("AVX512BF16")
         with threads(1), torch.no_grad():
-            fronts = method.fronts(task)
-            self.fronts = fronts and [front.to(task.device) for front in fronts]
-            self.task = task.through(*self.fronts) if self.fronts else task
+            layers = method.fronts(task)
+            self.preprocessing = layers and [layer.to(task.device) for layer in layers]
+            self.task = task.through(*self.preprocessing) if self.preprocessing else task
             self._stepping = self.task.through(Tensor.bfloat16, Tensor.bfloat16) if bfloat16 else self.task
         self.rounds = method.rounds(self.task)
 
-    def start(self, method: GradientMethod, seed: int) -> Trial:
+    def start(self, method: GradientMethod, seed: int) -> TrainingState:
         with seeded(seed), threads(1):
             net = method.build(self.task).to(self.task.device)
-        return Trial(method, net, np.random.default_rng(seed), new_moments(method, net))
+        return TrainingState(method, net, np.random.default_rng(seed), new_moments(method, net))
 
-    def advance(self, trials: Sequence[Trial], until: int | None = None, progress: Progress = silent) -> None:
+    def advance(self, states: Sequence[TrainingState], until: int | None = None, progress: Progress = silent) -> None:
         """Train trials that stand at one round until they have done `until` rounds, or all of them."""
-        done = max(len(trial.history) for trial in trials)
+        done = max(len(state.history) for state in states)
         for number in range(done, self.rounds if until is None else until):
             progress("Adapting, round", number, self.rounds)
-            if living := [trial for trial in trials if not trial.diverged]:
+            if living := [state for state in states if not state.diverged]:
                 with threads(1), torch.enable_grad():
                     self._run_round(living, number)
             progress("Adapting, round", number + 1, self.rounds)
 
-    def _run_round(self, trials: list[Trial], number: int) -> None:
-        schedules, logs = zip(*(self._plan(trial, number) for trial in trials), strict=True)
+    def _run_round(self, states: list[TrainingState], number: int) -> None:
+        plans, logs = zip(*(self._plan(state, number) for state in states), strict=True)
         if self.stacked:
-            losses = run_stacked(trials, self.task, schedules)
+            losses = run_stacked(states, self.task, plans)
         else:
-            losses = [
-                run_alone(trial, self._stepping, schedule) for trial, schedule in zip(trials, schedules, strict=True)
-            ]
-        for trial, schedule, log, means in zip(trials, schedules, logs, losses, strict=True):
-            trial.steps += len(schedule.pace)
-            weights = sum(parameter.detach().sum() for parameter in trial.net.parameters())
-            trial.diverged = not math.isfinite(sum(means.values()) + float(weights))
-            if not trial.diverged:
-                trial.history.append({"round": number + 1, "steps": trial.steps, "losses": means, **log})
+            losses = [run_alone(state, self._stepping, plan) for state, plan in zip(states, plans, strict=True)]
+        for state, plan, log, means in zip(states, plans, logs, losses, strict=True):
+            state.steps += len(plan.lr_factors)
+            weights = sum(parameter.detach().sum() for parameter in state.net.parameters())
+            state.diverged = not math.isfinite(sum(means.values()) + float(weights))
+            if not state.diverged:
+                state.history.append({"round": number + 1, "steps": state.steps, "losses": means, **log})
 
     @torch.no_grad()
-    def _plan(self, trial: Trial, number: int) -> tuple[Schedule, dict[str, float]]:
-        planned = trial.method.plan(trial.net, self.task, number, trial.rng)
+    def _plan(self, state: TrainingState, number: int) -> tuple[RoundPlan, dict[str, float]]:
+        planned = state.method.plan(state.net, self.task, number, state.rng)
         steps = len(next(iter(planned.batches.values())))
-        batches = {**planned.batches, "step": torch.arange(trial.steps, trial.steps + steps)}
-        pace = [trial.method.pace((number + step / steps) / self.rounds) for step in range(steps)]
-        return Schedule({name: column.to(self.task.device) for name, column in batches.items()}, pace), planned.log
+        batches = {**planned.batches, "step": torch.arange(state.steps, state.steps + steps)}
+        lr_factors = [state.method.pace((number + step / steps) / self.rounds) for step in range(steps)]
+        return RoundPlan(
+            {name: column.to(self.task.device) for name, column in batches.items()}, lr_factors
+        ), planned.log
 
     @torch.no_grad()
-    def classifier(self, trial: Trial) -> Classifier:
+    def classifier(self, state: TrainingState) -> Classifier:
         """The trial's classifier as it stands, on the features that the task came with."""
         with threads(1):
-            own = trial.method.classifier(trial.net, self.task)
-        notes = {**own.notes, "steps": trial.steps, "history": list(trial.history)}
-        embed, embed_source = own.embed, own.embed_source
-        if self.fronts:
-            embed_source, embed = (
-                nn.Sequential(self.fronts[0], embed_source),
-                nn.Sequential(self.fronts[1], embed),
-            )
-        return Classifier(embed, own.head, embed_source, notes).to(self.task.device)
+            trained = state.method.classifier(state.net, self.task)
+        notes = {**trained.notes, "steps": state.steps, "history": list(state.history)}
+        embed, embed_source = trained.embed, trained.embed_source
+        if self.preprocessing:
+            embed_source = nn.Sequential(self.preprocessing[0], embed_source)
+            embed = nn.Sequential(self.preprocessing[1], embed)
+        return Classifier(embed, trained.head, embed_source, notes).to(self.task.device)
 
 
-def fit(method: GradientMethod, task: Task, seed: int, progress: Progress = silent) -> Classifier:
+def train_to_end(method: GradientMethod, task: Task, seed: int, progress: Progress = silent) -> Classifier:
     """Train one trial to its end."""
     engine = Engine(method, task)
-    trial = engine.start(method, seed)
-    engine.advance([trial], progress=progress)
-    if trial.diverged:
+    state = engine.start(method, seed)
+    engine.advance([state], progress=progress)
+    if state.diverged:
         raise InputError(
-            f"{method.name} diverged in round {len(trial.history) + 1}. Try a lower lr than {method.lr:g}."
+            f"{method.name} diverged in round {len(state.history) + 1}. Try a lower lr than {method.lr:g}."
         )
-    return engine.classifier(trial)
+    return engine.classifier(state)

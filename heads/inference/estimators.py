@@ -11,10 +11,10 @@ from torch import Tensor
 
 from featcache import InputError, check_names, choose_device, content_hash
 
+from ..fitting.fit import fit
 from ..method import Method
 from ..methods import find_method
 from ..problems.problem import content_order, open_set_for
-from ..runs.result import fit
 from ..runs.training import check_seed
 from ..task import RowMap, Task
 from .new_images import as_features, row_by_row
@@ -66,9 +66,9 @@ class Estimator(ClassifierMixin, BaseEstimator):
             self._settings = {name: value for name, value in self._settings.items() if value != defaults.get(name)}
             self.method = params["method"]
         check_names(params, self.get_params(), "a parameter of this estimator")
-        own = super().get_params(deep=False)
+        general = super().get_params(deep=False)
         for name, value in params.items():
-            if name in own:
+            if name in general:
                 setattr(self, name, value)
             else:
                 self._settings[name] = value

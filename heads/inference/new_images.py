@@ -94,7 +94,7 @@ def check_cache(run: Run, cache: Cache, as_target: bool = True) -> None:
     layer, width = run.record["layer"], run.record["width"]
     reason = run.recipe.mismatch(cache.recipe) if run.recipe and cache.recipe else None
     if not reason and cache.layers.get(layer) != width:
-        held = ", ".join(f"'{name}' of width {own}" for name, own in cache.layers.items())
+        held = ", ".join(f"'{name}' of width {size}" for name, size in cache.layers.items())
         reason = f"the run takes the layer '{layer}' of width {width}, and the cache holds {held}"
     if (
         not reason

@@ -147,7 +147,7 @@ class _Table:
     def _ranked(self, block: Block, probabilities: Tensor) -> list[Row]:
         ranked = probabilities[:, : len(self.run.classes)].sort(dim=1, descending=True, stable=True)
         cells: list[Row] = [("", "") * self.top_k] * len(block.paths)
-        for place, *best in zip(block.readable, *(own[:, : self.top_k].tolist() for own in ranked), strict=True):
+        for place, *best in zip(block.readable, *(column[:, : self.top_k].tolist() for column in ranked), strict=True):
             pairs = ((self.run.classes[number], round(value, 6)) for value, number in zip(*best, strict=True))
             cells[place] = tuple(itertools.chain.from_iterable(pairs))
         return cells

@@ -65,7 +65,7 @@ class Gallery:
     def search(self, features: Tensor, k: int) -> list[list[Neighbour]]:
         """The `k` nearest images to each of (n, width) target features."""
         scores, found = nearest(directions(self.run.classifier.embed, features), self.points, k)
-        return [list(map(self._neighbour, *own)) for own in zip(found.tolist(), scores.tolist(), strict=True)]
+        return [list(map(self._neighbour, *hits)) for hits in zip(found.tolist(), scores.tolist(), strict=True)]
 
     def _neighbour(self, place: int, similarity: float) -> Neighbour:
         cache, row = self.places[place]

@@ -14,7 +14,9 @@ from .new_images import check_cache
 def source_caches(run: Run) -> list[Cache]:
     """The run's source caches, the unlabelled one last. InputError if one is gone or now holds other features."""
     recorded = run.record["caches"]
-    caches = [featcache.open_cache(own["path"]) for own in (*recorded["source"], recorded["source_unlabelled"]) if own]
+    caches = [
+        featcache.open_cache(entry["path"]) for entry in (*recorded["source"], recorded["source_unlabelled"]) if entry
+    ]
     for cache in caches:
         check_cache(run, cache, as_target=False)
     return caches

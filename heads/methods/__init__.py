@@ -48,6 +48,14 @@ def method_record(method: Method) -> dict[str, Any]:
     return {"method": method.name, "method_code": code, "settings": method.settings}
 
 
+def built_in_method(record: dict[str, Any]) -> Method | None:
+    """The method that a `method_record` names, unless it is a user's own, whose file is not run unasked."""
+    if record["method"] not in METHODS or not record["method_code"].startswith(f"{__name__}."):
+        return None
+    method = find_method(record["method"])
+    return method.with_settings({name: value for name, value in record["settings"].items() if name in method.settings})
+
+
 def _from_file(reference: str) -> Method:
     import cloudpickle
 

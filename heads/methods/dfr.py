@@ -1,20 +1,87 @@
 """Deep Feature Registration (Zhang and Davison). Equation numbers are the paper's."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from featcache import cpu_has
+
 from ..classifier import Classifier
-from ..gradient import Batch, Masks, Round, draw, masked_cross_entropy, pick
-from ..layers import Affine
+from ..gradient import Batch, DomainBatchNorm, Masks, Round, draw, masked_cross_entropy, pick
+from ..layers import Affine, linear
 from ..neighbours import nearest
+from ..panels import Panel, histogram_chart
 from ..settings import Between, setting
-from ..task import BLOCK, Task
-from .bases.dense_head import DenseHead
-from .source_only import SourceOnly
+from ..task import BLOCK, Task, class_means, in_blocks
+from .bases.head import HeadMethod
+
+_SOURCE_ROWS = 1024
+_SOURCE_ROWS_A_CLASS = 8
+_SOURCE_PRIOR = 8
+"""The source's statistics count as this many target images, so that a target of a few images still has usable ones."""
+
+
+class FrozenHead(NamedTuple):
+    classifier: Classifier
+    centres: Tensor
+    """(classes, classes) the mean output for each source class."""
+    outputs: Tensor
+    """(n_target, classes) before the softmax."""
+
+
+class Block(nn.Module):
+    """Linear, ReLU, batch norm and dropout, on (batch, domains, inputs) rows."""
+
+    def __init__(self, inputs: int, width: int, dropout: float) -> None:
+        super().__init__()
+        self.linear, self.norm, self.dropout = nn.Linear(inputs, width), DomainBatchNorm(width), Masks(width, dropout)
+
+    def forward(self, rows: Tensor, masks: Tensor, own_statistics: bool) -> Tensor:
+        return self.dropout(self.norm(self.linear(rows).relu(), own_statistics), masks)
+
+
+class DenseHead(nn.Module):
+    """The detailed feature extractor F_D: blocks of 512 and 256 units, then a linear classifier."""
+
+    def __init__(self, dim: int, classes: int, dropout: float) -> None:
+        super().__init__()
+        self.first = Block(dim, 512, dropout)
+        self.second = Block(512, 256, dropout)
+        self.last = nn.Linear(256, classes)
+
+    def forward(self, domains: list[Tensor], masks: Tensor, own_statistics: bool = True) -> Tensor:
+        """(domains, batch, classes) outputs for a (batch, dim) batch of each domain, in one pass."""
+        hidden = self.first(torch.stack(domains, 1), masks, own_statistics)
+        hidden = self.second(hidden, masks, own_statistics)
+        return self.last(hidden).float().transpose(0, 1)
+
+    def freeze(self, task: Task, statistics: str) -> FrozenHead:
+        """The head as it predicts, with batch-norm statistics taken over a sample of the source and the whole target.
+
+        `statistics` is "own" (each domain's), "shared" (both domains', in equal parts) or "source".
+        """
+        trust_in_target = len(task.target) / (len(task.target) + _SOURCE_PRIOR)
+        target_shares = {"own": (0.0, trust_in_target), "shared": (0.5, 0.5), "source": (0.0, 0.0)}[statistics]
+        sample = task.labelled_sample(_SOURCE_ROWS, _SOURCE_ROWS_A_CLASS)
+        rows, embeds = [task.source[sample], task.target], [nn.Sequential(), nn.Sequential()]
+        for block in (self.first, self.second):
+            dense = nn.Sequential(linear(block.linear.weight, block.linear.bias), nn.ReLU())
+            with torch.autocast("cpu", torch.bfloat16, enabled=cpu_has("AVX512BF16")):
+                rows = [in_blocks(dense, domain).float() for domain in rows]
+            moments = [torch.stack([domain.mean(0), domain.square().mean(0)]) for domain in rows]
+            for side, share in enumerate(target_shares):
+                scale, shift = block.norm.at(*torch.lerp(moments[0], moments[1], share))
+                norm = Affine(scale * block.dropout.keep, shift * block.dropout.keep)
+                embeds[side].extend([dense, norm])
+                rows[side] = norm(rows[side])
+        last = linear(self.last.weight, self.last.bias)
+        source, target = (in_blocks(last, domain) for domain in rows)
+        classifier = Classifier(embeds[1], nn.Sequential(last, nn.Softmax(-1)), embeds[0])
+        return FrozenHead(classifier, class_means(source, task.labels[sample], task.classes), target)
 
 
 def register(source: Tensor, target: Tensor, alpha: float, distance: float) -> Tensor:
@@ -55,7 +122,7 @@ def pseudo_label(outputs: Tensor, centres: Tensor | None, threshold: float) -> T
 
 
 @dataclass(frozen=True)
-class DFR(SourceOnly):
+class DFR(HeadMethod):
     """Deep Feature Registration: registered features, histogram matching and refined pseudo-labels."""
 
     registration: bool = setting(True, "Replace each source batch by registered features (Eq. 4).")
@@ -90,6 +157,9 @@ class DFR(SourceOnly):
     def rounds(self, task: Task) -> int:
         return 1 + 3 * self.relabellings
 
+    def build(self, task: Task) -> DenseHead:
+        return DenseHead(task.dim, task.classes, self.dropout)
+
     def plan(self, net: DenseHead, task: Task, number: int, rng: np.random.Generator) -> Round:
         steps = self.steps_a_round(task)
         source = draw(rng, task.labelled, steps, self.batch_size)
@@ -111,7 +181,7 @@ class DFR(SourceOnly):
     def relabel(self, net: DenseHead, task: Task, number: int) -> Tensor:
         stage = (number - 1) % 3 if self.cycle else (number - 1) // self.relabellings
         threshold = (self.threshold_1, self.threshold_2, self.threshold_3)[stage] if self.confidence_check else 0.0
-        frozen = net.frozen(task, self.statistics)
+        frozen = net.freeze(task, self.statistics)
         return pseudo_label(frozen.outputs, frozen.centres if self.centre_check else None, threshold)
 
     def loss(self, net: DenseHead, task: Task, batch: Batch) -> dict[str, Tensor]:
@@ -128,4 +198,28 @@ class DFR(SourceOnly):
         return losses
 
     def classifier(self, net: DenseHead, task: Task) -> Classifier:
-        return net.frozen(task, self.statistics).classifier
+        return net.freeze(task, self.statistics).classifier
+
+    def derived_features(self, classifier: Classifier, source: Tensor, target: Tensor) -> dict[str, Tensor]:
+        if not self.registration:
+            return {}
+        scale = classifier.get_buffer("embed.0.scale").item()  # of `fronts`, in whose units `distance` is
+        partners = target[torch.arange(len(source)) % len(target)]
+        return {"registered": register(source, partners, self.alpha, self.distance / scale)}
+
+    def panels(self, classifier: Classifier, source: Tensor, target: Tensor) -> list[Panel]:
+        inputs = {"source": source, "target": target, **self.derived_features(classifier, source, target)}
+        logits = classifier.head.get_submodule("0")
+        outputs = {name: logits(classifier.embed_source(rows)) for name, rows in inputs.items()}
+        outputs["target"] = logits(classifier.embed(target))
+        matched, pairs = "registered" if self.registration else "source", min(len(source), len(target))
+        distance = histogram_loss(torch.stack([outputs[matched][:pairs], outputs["target"][:pairs]]), self.bins)
+        text = (
+            f"The histogram loss pulls the outputs for {matched} and target features together. "
+            f"Their L1 distance, from 0 to 2, is now {distance:.3f}."
+        )
+        charts = [
+            histogram_chart("The head's inputs (% of values)", inputs, 40),
+            histogram_chart(f"The head's outputs, in {self.bins} bins (% of values)", outputs, self.bins),
+        ]
+        return [Panel("histograms", "DFR's histograms", text, charts)]

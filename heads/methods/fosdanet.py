@@ -13,8 +13,8 @@ from ..layers import UnitLength, linear
 from ..numerics.triplets import hard_triplets
 from ..settings import Between, setting
 from ..task import Task, in_blocks
-from .bases.adapter import AdapterNet, draw_distinct, two_layers
-from .bases.few_shot import FewShotMethod, FewShotNet
+from .bases.adapter import draw_distinct, mean_of_classifiers, noise_table, residual_adapter, two_layers
+from .bases.few_shot import FewShotMethod, pseudo_label_count, pseudo_label_source
 
 _MOST_CANDIDATES = 2048
 
@@ -25,11 +25,11 @@ def instance_log_score(f: Tensor, rows: Tensor, bank: Tensor, others: Tensor, ta
     The sum over the (n, dim) `bank` is estimated from its rows `others`, and is exact if they are all of it.
     """
     f = f / tau
-    own = (f * bank.index_select(0, rows)).sum(1)
-    is_own = rows[:, None] == others
-    rest = (f @ bank.index_select(0, others).T).masked_fill(is_own, torch.finfo(f.dtype).min).logsumexp(1)
-    stands_for = (len(bank) - 1) / (len(others) - is_own.sum(1)).clamp(min=1)
-    return functional.logsigmoid(own - rest - stands_for.log())
+    positive = (f * bank.index_select(0, rows)).sum(1)
+    is_positive = rows[:, None] == others
+    rest = (f @ bank.index_select(0, others).T).masked_fill(is_positive, torch.finfo(f.dtype).min).logsumexp(1)
+    stands_for = (len(bank) - 1) / (len(others) - is_positive.sum(1)).clamp(min=1)
+    return functional.logsigmoid(positive - rest - stands_for.log())
 
 
 def similarity_loss(relation: nn.Module, triplets: Tensor) -> Tensor:
@@ -50,17 +50,17 @@ def outlier_loss(logits: Tensor) -> Tensor:
     return -logits.log_softmax(1)[:, -1].mean()
 
 
-class Network(FewShotNet):
-    """F is `adapter`, G1 and G2 are `classifiers`, H is `instance` and R is `relation`."""
-
-    bank: Tensor
-    """(n_source, dim): the memory bank V."""
-
+class Network(nn.Module):
     def __init__(self, task: Task) -> None:
-        super().__init__(task, classifiers=2)
-        self.instance = nn.Sequential(linear(torch.eye(task.dim)), UnitLength())
-        self.relation = two_layers(2 * task.dim, 1, hidden=max(64, task.dim)).append(nn.Sigmoid())
-        self.register_buffer("bank", task.source.clone())  # F and H start as the identity
+        super().__init__()
+        dim, outputs = task.dim, task.classes + 1
+        self.adapter = residual_adapter(dim)  # F
+        self.classifiers = nn.ModuleList([two_layers(dim, outputs), two_layers(dim, outputs)])  # G1 and G2
+        self.noise = noise_table(dim)
+        self.instance = nn.Sequential(linear(torch.eye(dim)), UnitLength())  # H
+        self.relation = two_layers(2 * dim, 1, hidden=max(64, dim)).append(nn.Sigmoid())  # R
+        self.bank = nn.Buffer(task.source.clone())  # V, (n_source, dim): F and H start as the identity
+        self.labels = nn.Buffer(task.labels.clone())  # (n_source,) labels and pseudo-labels, else -1
 
 
 @dataclass(frozen=True)
@@ -86,16 +86,18 @@ class FosDANet(FewShotMethod):
     def plan(self, net: Network, task: Task, number: int, rng: np.random.Generator) -> Round:
         if self.pseudo_labels and number:  # Sec. 5.2
             judges = [net.classifiers[int(rng.integers(2))]] if self.random_classifier else list(net.classifiers)
-            net.pseudo_label(task, judges, self.alpha)
-        steps, half, count = self.steps_a_round(task), self.batch_size // 2, len(task.source)
-        more, extra = {}, {"progress": self.progress(task, number)}
+            pseudo_label_source(net, task, judges, self.alpha)
+        steps, half = self.steps_a_round(task), self.batch_size // 2
+        source_rows, others = {}, {"progress": self.progress(task, number)}
         if self.instance:
-            more["instances"] = draw_distinct(rng, count, steps, half)
-            extra["negatives"] = draw_distinct(rng, count, steps, self.negatives)
+            source_rows["instances"] = draw_distinct(rng, len(task.source), steps, half)
+            others["negatives"] = draw_distinct(rng, len(task.source), steps, self.negatives)
         if self.relation:
             triplets = self.mine(net, task, rng)
-            more["triplets"] = triplets[draw(rng, len(triplets), steps, max(1, half // 2)).to(task.device)].flatten(1)
-        return Round(self.batches(task, net.labels, rng, self.batch_size + half, **more) | extra, net.log(task))
+            drawn = draw(rng, len(triplets), steps, max(1, half // 2)).to(task.device)
+            source_rows["triplets"] = triplets[drawn].flatten(1)
+        batches = self.batches(task, net.labels, rng, self.batch_size + half, **source_rows)
+        return Round(batches | others, pseudo_label_count(net, task))
 
     def mine(self, net: Network, task: Task, rng: np.random.Generator) -> Tensor:
         """Sec. 5.3: (anchors, 3) triplets in H's space, for the half of the labelled images with the higher P_ii."""
@@ -112,10 +114,10 @@ class FosDANet(FewShotMethod):
         target = reverse_gradient(features["target"], self.opposition)
         losses, on_target = self.given_loss(net, features, batch), []
         # The classifiers have half of their source batches in common.
-        for number, (g, own) in enumerate(zip(net.classifiers, (slice(size), slice(-size, None)), strict=True), 1):
-            source_logits, target_logits = g(torch.cat([features["labelled"][own], target])).split(size)
+        for number, (g, share) in enumerate(zip(net.classifiers, (slice(size), slice(-size, None)), strict=True), 1):
+            source_logits, target_logits = g(torch.cat([features["labelled"][share], target])).split(size)
             source_logits = source_logits if self.unknown_in_softmax else source_logits[:, :-1]
-            losses[f"source_{number}"] = functional.cross_entropy(source_logits, batch["labels"][own])
+            losses[f"source_{number}"] = functional.cross_entropy(source_logits, batch["labels"][share])
             on_target.append(target_logits)
         if self.instance:  # Eq. 2
             f, rows = net.instance(features["instances"]), batch["instances"]
@@ -132,8 +134,8 @@ class FosDANet(FewShotMethod):
             losses["outlier"] = playing * self.gamma * outlier_loss(on_target[1])
         return losses
 
-    def classifier(self, net: AdapterNet, task: Task) -> Classifier:
+    def classifier(self, net: Network, task: Task) -> Classifier:
         """The mean of G1 and G2; or, where only one has played its game and so learned to reject, that one."""
-        if self.boundary == self.outlier:
-            return net.frozen()
-        return net.frozen(slice(0, 1) if self.boundary else slice(1, 2))
+        g1, g2 = net.classifiers
+        voters = [g1, g2] if self.boundary == self.outlier else [g1] if self.boundary else [g2]
+        return mean_of_classifiers(net.adapter, voters)

@@ -11,9 +11,9 @@ from ..classifier import Classifier
 from ..layers import Affine, Concat, Max, Sum, linear
 from ..method import Method
 from ..neighbours import nearest
+from ..numerics.confidence import most_confident
 from ..settings import Between, setting
 from ..task import Task, class_means
-from .auto.prototypes import most_confident
 from .bases.locality import SHARPNESS, closeness, reduced
 
 EXEMPLARS = 8192
@@ -36,11 +36,8 @@ class OSLPP(Method):
 
     @torch.no_grad()
     def fit(self, task: Task, seed: int = 0) -> Classifier:
-        rows, selected, history = (
-            reduced(task, self.components, self.centre_domains),
-            torch.full_like(task.given, -1),
-            [],
-        )
+        rows = reduced(task, self.components, self.centre_domains)
+        selected, history = torch.full_like(task.given, -1), []
         rejected = torch.zeros_like(selected, dtype=torch.bool)
         for number in range(1, self.rounds + 1):
             # The rejected rows are one more class, which the projection pushes away from the others.
@@ -57,7 +54,7 @@ class OSLPP(Method):
             )
         scores = Concat(known, _unknown_score(known, target[:EXEMPLARS], rejected[:EXEMPLARS]))
         head = nn.Sequential(scores, Affine(SHARPNESS), nn.Softmax(-1))
-        embed, embed_source = (nn.Sequential(own, project) for own in (rows.embed_target, rows.embed_source))
+        embed, embed_source = (nn.Sequential(reduce, project) for reduce in (rows.embed_target, rows.embed_source))
         return Classifier(embed, head, embed_source, {"history": history}).to(task.device)
 
 

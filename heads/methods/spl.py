@@ -9,10 +9,10 @@ from torch.nn.functional import normalize
 from ..classifier import Classifier
 from ..layers import Affine, Largest, Log
 from ..method import Method
-from ..numerics.clustering import k_means
+from ..numerics.confidence import most_confident
+from ..numerics.kmeans import k_means
 from ..settings import Between, setting
 from ..task import Task, class_means, in_blocks
-from .auto.prototypes import most_confident
 from .bases.locality import SHARPNESS, closeness, reduced
 
 
@@ -27,21 +27,20 @@ class SPL(Method):
 
     @torch.no_grad()
     def fit(self, task: Task, seed: int = 0) -> Classifier:
-        rows, selected, history = (
-            reduced(task, self.components, self.centre_domains),
-            torch.full_like(task.given, -1),
-            [],
-        )
+        rows = reduced(task, self.components, self.centre_domains)
+        selected, history = torch.full_like(task.given, -1), []
         for number in range(self.rounds + 1):
             project = rows.project(selected, self.dimensions)
             target = project(rows.target)
             # Nearest class prototype, and structured prediction: the target's clusters, grown from the prototypes.
             prototypes = normalize(class_means(project(rows.source), rows.labels, task.classes))
-            centres = (prototypes, k_means(target, prototypes))
-            better = Largest(*(nn.Sequential(closeness(own), nn.Softmax(-1)) for own in centres))
+            _, cluster_centres = k_means(target, prototypes)
+            by_prototype = nn.Sequential(closeness(prototypes), nn.Softmax(-1))
+            by_cluster = nn.Sequential(closeness(cluster_centres), nn.Softmax(-1))
+            better = Largest(by_prototype, by_cluster)
             confidence, labels = in_blocks(better, target).max(1)
             history.append({"round": number, "pseudo_labels": int((selected >= 0).sum())})
             selected = most_confident(confidence, labels, (number + 1) / self.rounds)
         head = nn.Sequential(better, Log(), Affine(SHARPNESS), nn.Softmax(-1))
-        embed, embed_source = (nn.Sequential(own, project) for own in (rows.embed_target, rows.embed_source))
+        embed, embed_source = (nn.Sequential(reduce, project) for reduce in (rows.embed_target, rows.embed_source))
         return Classifier(embed, head, embed_source, {"history": history}).to(task.device)

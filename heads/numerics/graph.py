@@ -13,21 +13,21 @@ SELF_WEIGHT = 0.02
 STEPS = 5
 
 
-class Graph:
+class NeighbourGraph:
     """The symmetric graph that joins each of (n, dim) unit `rows` to its nearest `neighbours`."""
 
     def __init__(self, rows: Tensor, neighbours: int, classes: int) -> None:
         # With few rows a class, most neighbours would belong to other classes.
         self.neighbours = max(0, min(neighbours, len(rows) // classes - 2))
         scores, others = nearest(rows, rows, self.neighbours + 1)
-        own = torch.arange(len(rows), device=rows.device)[:, None].expand_as(others)
+        selves = torch.arange(len(rows), device=rows.device)[:, None].expand_as(others)
         distances = (1 - scores).clamp(min=0)
-        weights = torch.exp(-DECAY * distances / distances[:, -1].mean().clamp(min=1e-4)) * (others != own)
+        weights = torch.exp(-DECAY * distances / distances[:, -1].mean().clamp(min=1e-4)) * (others != selves)
         loops = (2 * SELF_WEIGHT * weights.sum() / len(rows)).clamp(min=1e-12).expand(len(rows))
-        starts = torch.cat([own.flatten(), others.flatten(), own[:, 0]])
-        ends = torch.cat([others.flatten(), own.flatten(), own[:, 0]])
+        starts = torch.cat([selves.flatten(), others.flatten(), selves[:, 0]])
+        ends = torch.cat([others.flatten(), selves.flatten(), selves[:, 0]])
         starts, order = starts.sort(stable=True)
-        self.ends, self.offsets = ends[order], torch.searchsorted(starts, own[:, 0].contiguous())
+        self.ends, self.offsets = ends[order], torch.searchsorted(starts, selves[:, 0].contiguous())
         self.weights = torch.cat([weights.flatten(), weights.flatten(), loops])[order]
         self.weights /= self.average(rows.new_ones(len(rows), 1))[starts, 0]
 
@@ -38,9 +38,9 @@ class Graph:
             self.ends, values.contiguous(), self.offsets, mode="sum", per_sample_weights=self.weights
         )
 
-    def smooth(self, values: Tensor, strength: float, steps: int = STEPS) -> Tensor:
+    def propagate(self, values: Tensor, strength: float, steps: int = STEPS) -> Tensor:
         """Label propagation: (n, width) `values` averaged over walks that go on with probability `strength`."""
-        smoothed = values
+        propagated = values
         for _ in range(steps):
-            smoothed = torch.lerp(values, self.average(smoothed), strength)
-        return smoothed
+            propagated = torch.lerp(values, self.average(propagated), strength)
+        return propagated

@@ -5,7 +5,7 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 
-def indicators(labels: Tensor, columns: int) -> Tensor:
+def one_hot(labels: Tensor, columns: int) -> Tensor:
     """(n, columns) one-hot rows, and rows of zeros for the label -1."""
     return (labels[:, None] == torch.arange(columns, device=labels.device)).float()
 
@@ -35,7 +35,7 @@ def whitening(scatter: Tensor, freedom: Tensor | int, shrinkage: float) -> Tenso
 
 def class_metric(rows: Tensor, labels: Tensor, columns: int, shrinkage: float) -> Tensor:
     """The (dim, dim) map that plays down the directions in which the labelled rows vary within their class."""
-    members, rows = indicators(labels[labels >= 0], columns), rows[labels >= 0]
+    members, rows = one_hot(labels[labels >= 0], columns), rows[labels >= 0]
     counts = members.sum(0)
     scatter = within_scatter(rows.T @ rows, members.T @ rows, counts)
     return whitening(scatter, len(rows) - counts.count_nonzero(), shrinkage)

@@ -15,10 +15,10 @@ def hard_triplets(rows: Tensor, labels: Tensor, anchors: Tensor) -> Tensor:
     queries, positives, negatives = rows[anchors], anchors.clone(), anchors.clone()
     closest = torch.full_like(queries[:, 0], -torch.inf)
     for label in labels[labels >= 0].unique():
-        members, own = torch.nonzero(labels == label).squeeze(1), labels[anchors] == label
-        scores, found = nearest(torch.where(own[:, None], -queries, queries), rows[members])
+        members, alike = torch.nonzero(labels == label).squeeze(1), labels[anchors] == label
+        scores, found = nearest(torch.where(alike[:, None], -queries, queries), rows[members])
         scores, found = scores[:, 0], members[found[:, 0]]
-        closer = ~own & (scores > closest)
-        positives = torch.where(own, found, positives)
+        closer = ~alike & (scores > closest)
+        positives = torch.where(alike, found, positives)
         negatives, closest = torch.where(closer, found, negatives), torch.where(closer, scores, closest)
     return torch.stack([anchors, positives, negatives], 1)

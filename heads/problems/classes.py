@@ -15,7 +15,7 @@ log = logging.getLogger(__name__)
 def check_numbering(first: Cache, second: Cache) -> None:
     """Refuse numbered classes that start at 0 in one domain and at 1 in the other."""
     numbers = [{class_number(name) for name in set(cache.labels) if name} for cache in (first, second)]
-    ours, theirs = ({number for number in own if number is not None} for own in numbers)
+    ours, theirs = ({number for number in held if number is not None} for held in numbers)
     if [ours, theirs] != numbers or not ours or not theirs or {min(ours), min(theirs)} != {0, 1}:
         return
     message = (
@@ -57,10 +57,10 @@ def _find_row(file: str | Path, path: str, candidates: list[int], target: Cache)
     """The row that `path` names: as the cache writes it, or with more or fewer folders in front."""
     wanted, by_length = _parts(path), defaultdict(list)
     for row in candidates:
-        own = _parts(target.paths[row])
-        shared = min(len(own), len(wanted))
-        if own[-shared:] == wanted[-shared:]:
-            by_length[own == wanted, shared].append(row)
+        held = _parts(target.paths[row])
+        shared = min(len(held), len(wanted))
+        if held[-shared:] == wanted[-shared:]:
+            by_length[held == wanted, shared].append(row)
     if not by_length:
         raise InputError(
             f"{file} names {path}, which is not in the target. Write paths as predictions.csv does, "

@@ -4,8 +4,8 @@ from typing import Any
 
 from ..benchmarking import tables as bench_tables
 from ..evaluation.metrics import headline
+from ..panels import Chart, Series
 from ..sweeps.sweeping import Row, Sweep
-from .charts import Chart, Series
 
 Json = dict[str, Any]
 
@@ -52,9 +52,9 @@ def _chart(title: str, label: str, trials: list[Row], chosen: Row, values: list[
         ("finished", "dots", 0, lambda trial: trial["status"] == "finished"),
         ("chosen", "rings", 1, lambda trial: trial is chosen),
     ):
-        own = [(x, trial) for x, trial in zip(places, trials, strict=True) if belongs(trial) and key in trial[group]]
-        if own:
-            x, y, tips = zip(*((x, trial[group][key], f"trial {trial['trial']}") for x, trial in own), strict=True)
+        points = [(x, trial) for x, trial in zip(places, trials, strict=True) if belongs(trial) and key in trial[group]]
+        if points:
+            x, y, tips = zip(*((x, trial[group][key], f"trial {trial['trial']}") for x, trial in points), strict=True)
             series.append(Series(name, x, y, kind, colour, tips))
     log_x = numeric and min(places) > 0 and max(places) >= _LOG_RATIO * min(places)
     return Chart(f"{title} against {label}", label, series, log_x, categories=categories)

@@ -115,8 +115,8 @@ class Evidence:
         caches = self._sources[0]
         rows = [source_rows(self.run, cache) for cache in caches]
         features, labels = [], []
-        for cache, own in zip(caches, rows, strict=True):
-            drawn = own[np.argsort(cache.hashes[own])][: -(-count * len(own) // sum(map(len, rows)))]
+        for cache, kept in zip(caches, rows, strict=True):
+            drawn = kept[np.argsort(cache.hashes[kept])][: -(-count * len(kept) // sum(map(len, rows)))]
             features.append(torch.from_numpy(cache.rows(drawn, self.run.record["layer"])))
             labels.append(class_numbers([cache.labels[row] for row in drawn], self.run.classes))
         numbers = np.concatenate(labels)

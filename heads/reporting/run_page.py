@@ -8,8 +8,8 @@ import numpy as np
 
 from ..benchmarking.tables import METRICS
 from ..classifier import REJECTED
+from ..panels import Chart, Panel, Series
 from . import spaces
-from .charts import Chart, Series
 from .evidence import Evidence, Picture
 
 Json = dict[str, Any]
@@ -26,9 +26,9 @@ _CHANCE = 3.84
 def run_page(evidence: Evidence) -> Json:
     """Everything that run.html shows."""
     run, review = evidence.run, evidence.review
-    own = (review.labels != REJECTED) & (review.given < 0)
-    unsure = np.flatnonzero(own)[np.argsort(review.confidence[own], kind="stable")]
-    changed = np.flatnonzero(own & (review.labels != review.probe))
+    answered = (review.labels != REJECTED) & (review.given < 0)
+    unsure = np.flatnonzero(answered)[np.argsort(review.confidence[answered], kind="stable")]
+    changed = np.flatnonzero(answered & (review.labels != review.probe))
 
     def doubtful(place: int) -> Picture:
         return evidence.picture(
@@ -37,7 +37,7 @@ def run_page(evidence: Evidence) -> Json:
 
     page = {
         "run": run,
-        "verdict": _verdict(evidence, len(changed) / max(1, own.sum())),
+        "verdict": _verdict(evidence, len(changed) / max(1, answered.sum())),
         "unsure": list(map(doubtful, unsure[:_PICTURES])),
         "changed": [
             evidence.picture(place, detail=f"was {run.classes[review.probe[place]]}") for place in changed[:_PICTURES]
@@ -55,14 +55,14 @@ def run_page(evidence: Evidence) -> Json:
         "origins": _origins(run.record),
         "unreadable": review.unreadable,
         "maps": None,
-        "histograms": None,
+        "panels": [Panel.from_record(panel) for panel in run.record.get("panels", [])],
     }
     if evidence.gallery:
         sampled = spaces.clouds(evidence)
         page |= {
             "clouds": sampled,
             "maps": spaces.maps(evidence, sampled),
-            "histograms": spaces.histograms(evidence, sampled),
+            "panels": spaces.panels(evidence, sampled) or page["panels"],
         }
     evidence.finish()
     return page | {"gaps": evidence.gaps}
@@ -140,7 +140,9 @@ def _classes(evidence: Evidence) -> list[Json]:
         return np.bincount(numbers, weights, count + 1)
 
     def percent(part: np.ndarray, whole: np.ndarray) -> list[float | None]:
-        return [100 * float(own) / total if total else None for own, total in zip(part, whole.tolist(), strict=True)]
+        return [
+            100 * float(count) / total if total else None for count, total in zip(part, whole.tolist(), strict=True)
+        ]
 
     predicted, actual, right = tally(labels), tally(truth[scored]), tally(labels[evidence.right])
     columns = {
@@ -195,7 +197,7 @@ def _note(value: Any) -> str:
 def _origins(record: Json) -> list[tuple[str, object]]:
     caches, recipe = record["caches"], record["recipe"] or {}
     named = [
-        *(("source", own) for own in caches["source"]),
+        *(("source", cache) for cache in caches["source"]),
         *((role, caches[role]) for role in ("source_unlabelled", "target")),
     ]
     facts = [(role, cache["path"]) for role, cache in named if cache]

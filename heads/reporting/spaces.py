@@ -1,4 +1,4 @@
-"""What the features show: maps before and after, DFR's histograms, groups of rejected images, and neighbourhoods."""
+"""What the features show: maps before and after, the method's panels, groups of rejected images, and neighbourhoods."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -9,16 +9,16 @@ from torch import Tensor
 from torch.nn import functional
 
 from ..classifier import REJECTED
-from ..methods.dfr import histogram_loss, register
+from ..methods import built_in_method
 from ..neighbours import nearest
-from ..runs.labelling import compact
-from .charts import Chart, Series
+from ..numerics.pca import principal_components
+from ..panels import Panel
+from ..runs.run import PANEL_ROWS
 from .evidence import SAMPLE, Evidence
 
 _MAP = {"width": 520, "height": 380}
-_MAPPED = 400
 _MOST_GROUPS = 30
-_INPUT_BINS = 40
+_AXES = 64
 
 
 @dataclass(frozen=True)
@@ -34,22 +34,16 @@ class Cloud:
 
 @torch.no_grad()
 def clouds(evidence: Evidence) -> list[Cloud]:
-    """The source, the target and, for DFR, source features registered to target ones drawn at random."""
-    classifier, record = evidence.run.classifier, evidence.run.record
-    places = np.arange(min(_MAPPED, len(evidence.review)))
-    (source, labels), target = evidence.source_sample(_MAPPED), evidence.features(places)
-    embed_source, embed, registered = classifier.embed_source, classifier.embed, []
-    if record["method_code"] == "heads.methods.dfr:DFR" and record["settings"]["registration"]:
-        # Registration follows the fixed front layers, which the engine puts first.
-        (source_front, embed_source), (target_front, embed) = embed_source.children(), embed.children()
-        source, target = source_front(source), target_front(target)
-        partners = target[torch.arange(len(source)) % len(target)]
-        moved = register(source, partners, record["settings"]["alpha"], record["settings"]["distance"])
-        registered = [Cloud("registered", 2, moved, embed_source(moved), labels)]
+    """A sample of the source, of any features that the method derives from it, and last of the target."""
+    classifier, method = evidence.run.classifier, built_in_method(evidence.run.record)
+    places = np.arange(min(PANEL_ROWS, len(evidence.review)))
+    source, labels = evidence.source_sample(PANEL_ROWS)
+    target = evidence.features(places)
+    derived = method.derived_features(classifier, source, target) if method else {}
     return [
-        Cloud("source", 0, source, embed_source(source), labels),
-        *registered,
-        Cloud("target", 1, target, embed(target), evidence.review.labels[places]),
+        Cloud("source", 0, source, classifier.embed_source(source), labels),
+        *(Cloud(name, 2, rows, classifier.embed_source(rows), labels) for name, rows in derived.items()),
+        Cloud("target", 1, target, classifier.embed(target), evidence.review.labels[places]),
     ]
 
 
@@ -82,30 +76,10 @@ def _plane(features: Tensor) -> np.ndarray:
 
 
 @torch.no_grad()
-def histograms(evidence: Evidence, sampled: list[Cloud]) -> dict[str, Any] | None:
-    """For DFR: the histograms of the head's inputs and outputs, and the L1 distance (Eq. 6) between the latter."""
-    record = evidence.run.record
-    if record["method_code"] != "heads.methods.dfr:DFR":
-        return None
-    logits, bins = evidence.run.classifier.head[0], record["settings"]["bins"]  # type: ignore[index]
-    outputs = [logits(cloud.after) for cloud in sampled]
-
-    def chart(title: str, values: list[Tensor], count: int) -> Chart:
-        edges = np.histogram_bin_edges(torch.cat(values).numpy(), count)
-        series = []
-        for cloud, own in zip(sampled, values, strict=True):
-            shares = 100 * np.histogram(own.numpy(), edges)[0] / own.numel()
-            series.append(Series(cloud.name, edges.repeat(2)[1:-1], shares.repeat(2), colour=cloud.colour))
-        return Chart(title, "value", series, from_zero=True)
-
-    pairs = min(map(len, outputs))
-    return {
-        "charts": [
-            chart("The head's inputs (% of values)", [cloud.before for cloud in sampled], _INPUT_BINS),
-            chart(f"The head's outputs, in {bins} bins (% of values)", outputs, bins),
-        ],
-        "distance": float(histogram_loss(torch.stack([own[:pairs] for own in outputs[-2:]]), bins)),
-    }
+def panels(evidence: Evidence, sampled: list[Cloud]) -> list[Panel]:
+    """A built-in method's panels. Those of a user's labels are stored in the run."""
+    method = built_in_method(evidence.run.record)
+    return method.panels(evidence.run.classifier, sampled[0].before, sampled[-1].before) if method else []
 
 
 def rejected_groups(evidence: Evidence) -> tuple[list[np.ndarray], float]:
@@ -121,7 +95,7 @@ def rejected_groups(evidence: Evidence) -> tuple[list[np.ndarray], float]:
     places = rejected[:SAMPLE]
     if len(places) < 8 or not evidence.has_target:
         return [rejected] if len(rejected) else [], 1.0
-    pairs = pdist(compact(evidence.features(places, "pooled")).numpy())
+    pairs = pdist(principal_components(evidence.features(places, "pooled"), _AXES).numpy())
     tree, distances = ward(pairs), squareform(pairs)
     cuts = [fcluster(tree, count, "maxclust") for count in range(2, min(_MOST_GROUPS, len(places) // 4) + 1)]
     scores = np.array([silhouette_score(distances, cut, metric="precomputed") if cut.max() > 1 else 0 for cut in cuts])
@@ -137,7 +111,9 @@ def consistency(evidence: Evidence) -> tuple[float, float] | None:
     places = np.flatnonzero(review.labels != REJECTED)[:SAMPLE]
     if not evidence.has_target or len(places) < 20:
         return None
-    points = compact(evidence.features(places, "pooled"))
+    points = principal_components(evidence.features(places, "pooled"), _AXES)
     others = places[nearest(points, points, 6)[1][:, 1:].numpy()]
-    before, after = (100 * float((own[others] == own[places, None]).mean()) for own in (review.probe, review.labels))
+    before, after = (
+        100 * float((labels[others] == labels[places, None]).mean()) for labels in (review.probe, review.labels)
+    )
     return before, after

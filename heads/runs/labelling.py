@@ -2,23 +2,15 @@
 
 import numpy as np
 import torch
-from torch import Tensor
-from torch.nn import functional
 
 from ..neighbours import nearest
-from ..numerics.pca import centred, principal_axes
+from ..numerics.pca import principal_components
 from .result import Result
 
 COUNT = 100
 _CANDIDATES = 4096
 _AXES = 64
 _NEIGHBOURS = 64
-
-
-def compact(features: Tensor) -> Tensor:
-    """(n, at most 64) unit vectors that keep the neighbourhoods of (n, width) features, centred on their mean."""
-    rows = centred(features.cpu())
-    return functional.normalize(rows @ principal_axes(rows, _AXES).T, dim=1)
 
 
 def worth_labelling(result: Result, count: int = COUNT) -> np.ndarray:
@@ -29,7 +21,7 @@ def worth_labelling(result: Result, count: int = COUNT) -> np.ndarray:
     problem = result.problem
     _, distinct = np.unique(problem.caches.target.hashes[problem.target_rows[:_CANDIDATES]], return_index=True)
     places = torch.from_numpy(np.sort(distinct))
-    points = compact(result.task.target[places])
+    points = principal_components(result.task.target[places].cpu(), _AXES)
     cosines, neighbours = nearest(points, points, _NEIGHBOURS)
     # Ranks, since the methods' confidences have no common scale.
     unsure = (-result.answers.confidence[places]).argsort(stable=True).argsort() / len(places)

@@ -7,43 +7,17 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from featcache import InputError, Progress, choose_device, silent
 
 from ..classifier import Answers, Classifier, answer
 from ..evaluation.collapse import collapse
 from ..evaluation.metrics import score
-from ..fitting import engine
-from ..gradient import GradientMethod
-from ..layers import Columns, Log
+from ..fitting.fit import fit
 from ..method import Method
 from ..problems.problem import Problem
 from ..task import Task, in_blocks
-
-
-def fit(method: Method, task: Task, seed: int = 0, progress: Progress = silent) -> Classifier:
-    """`method.fit`, with torch's global generator seeded, and kept to the contract."""
-    if isinstance(method, GradientMethod):
-        return conform(engine.fit(method, task, seed, progress), method, task)
-    with engine.seeded(seed):
-        return conform(method.fit(task, seed), method, task)
-
-
-def conform(module: nn.Module, method: Method, task: Task) -> Classifier:
-    """What a method returned, as a classifier that has an unknown column only if the task allows one."""
-    own = module if isinstance(module, Classifier) else Classifier(nn.Identity(), module)
-    sample = in_blocks(own.to(task.device).eval(), task.target[:2])
-    is_distribution = sample.dim() == 2 and (sample >= 0).all() and ((sample.sum(1) - 1).abs() < 1e-2).all()
-    if not is_distribution or sample.shape[1] - task.classes not in (0, 1):
-        raise InputError(
-            f"{method.name} gave a model whose outputs are not probabilities of {task.classes} classes "
-            f"(shape {tuple(sample.shape)}). Check its settings; a method of your own should end in a softmax."
-        )
-    if sample.shape[1] > task.classes and task.open_set is False:
-        head = nn.Sequential(own.head, Columns(0, task.classes), Log(), nn.Softmax(-1))
-        return Classifier(own.embed, head, own.embed_source, own.notes)
-    return own
 
 
 def rejects(probabilities: Tensor, task: Task) -> bool:
@@ -88,12 +62,13 @@ class Result:
     @cached_property
     def answers(self) -> Answers:
         """The classifier's answers, and the user's own for the images that they labelled."""
-        own, given = answer(self.probabilities, self.task.classes, self.threshold), self.task.given.cpu()
+        predicted = answer(self.probabilities, self.task.classes, self.threshold)
+        given = self.task.given.cpu()
         handed = given >= 0
         return Answers(
-            torch.where(handed, given, own.labels),
-            own.confidence.masked_fill(handed, 1),
-            own.unknown_score.masked_fill(handed, 0),
+            torch.where(handed, given, predicted.labels),
+            predicted.confidence.masked_fill(handed, 1),
+            predicted.unknown_score.masked_fill(handed, 0),
         )
 
     @property

@@ -1,5 +1,6 @@
 """A run's folder: writing one, and opening it again."""
 
+import copy
 import importlib.metadata
 import platform
 from collections.abc import Iterator, Sequence
@@ -10,11 +11,13 @@ from typing import Any
 
 import numpy as np
 import safetensors.numpy
+import torch
 
 import featcache
 from featcache import InputError, Recipe
 
 from ..classifier import REJECTED, Answers, Classifier
+from ..methods import built_in_method
 from .records import folder_kind, is_whole, publishing, read_record, write_json
 from .result import Result, threshold_for
 from .review import REVIEW, TO_LABEL, Review, write_review
@@ -29,6 +32,8 @@ BEST = "best"
 """The folder of a sweep's chosen run."""
 COLUMNS = ("path", "label", "confidence", "status", "unknown_score")
 
+PANEL_ROWS = 400
+"""Rows of each domain that a method's panels and the report's maps see."""
 RUN = folder_kind("a run", RECORD)
 
 _STATISTICS = "statistics."
@@ -81,8 +86,8 @@ class Run:
     @property
     def statistics(self) -> dict[str, np.ndarray] | None:
         """The backbone's batch-norm statistics on the target, if they were estimated."""
-        own = {name: values for name, values in self._target.items() if name.startswith(_STATISTICS)}
-        return {name.removeprefix(_STATISTICS): values for name, values in own.items()} or None
+        stored = {name: values for name, values in self._target.items() if name.startswith(_STATISTICS)}
+        return {name.removeprefix(_STATISTICS): values for name, values in stored.items()} or None
 
     def threshold(self, reject_rate: float | None = None) -> float | None:
         """For `answer`: the run's own threshold, or one that rejects a share of the target that it adapted to."""
@@ -125,6 +130,14 @@ def prediction_rows(
         yield path, label, round(confidence[place], 6), status, round(scores[place], 6)
 
 
+@torch.no_grad()
+def _panels(result: Result) -> list[dict[str, Any]]:
+    """A user's method draws its panels now, since the report never runs its file."""
+    source, target = (rows[:PANEL_ROWS].cpu() for rows in (result.task.source, result.task.target))
+    classifier = copy.deepcopy(result.classifier).cpu()
+    return [panel.to_record() for panel in result.method.panels(classifier, source, target)]
+
+
 def write_run(out: Path, request: dict[str, Any], result: Result) -> Run:
     """Store a result in the claimed folder `out`, as the answer to `request`."""
     problem, target = result.problem, result.problem.caches.target
@@ -152,6 +165,7 @@ def write_run(out: Path, request: dict[str, Any], result: Result) -> Run:
         "metrics": result.metrics,
         "history": notes.pop("history", []),
         "notes": notes,
+        "panels": [] if built_in_method(request) else _panels(result),
         "shot_images": sorted(map(problem.source_path, shots)),
         "versions": {"python": platform.python_version()}
         | {name: importlib.metadata.version(name) for name in ("featcache", "torch", "numpy", "scikit-learn")},

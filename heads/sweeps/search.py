@@ -18,7 +18,7 @@ Range = Between | Sequence[Value]
 
 
 @dataclass(frozen=True)
-class Search:
+class SearchSpace:
     """The settings that a sweep varies, around those of `base`. Without `trials`, it is a grid."""
 
     base: Method
@@ -38,7 +38,7 @@ class Search:
         return min(64, max(4, math.ceil(self.trials / 4))) if self.trials else len(self)
 
     def record(self) -> dict[str, Any]:
-        ranges = {name: vars(own) if isinstance(own, Between) else own for name, own in self.ranges.items()}
+        ranges = {name: vars(values) if isinstance(values, Between) else values for name, values in self.ranges.items()}
         return {"ranges": ranges, "search_trials": self.trials}
 
     def wave(self, tried: Sequence[Method], seed: int) -> list[Method]:
@@ -50,61 +50,61 @@ class Search:
 
         optuna.logging.set_verbosity(optuna.logging.WARNING)
         declared = settings_of(self.base)
-        space = {name: _distribution(own, declared[name]) for name, own in self.ranges.items()}
+        space = {name: _distribution(values, declared[name]) for name, values in self.ranges.items()}
         # The study is built afresh from the results, so that a resumed sweep asks what an undisturbed one would.
         sampler = optuna.samplers.TPESampler(n_startup_trials=2, seed=(seed + len(tried)) % 2**32)
         study = optuna.create_study(direction="minimize", sampler=sampler)
         for place, method in enumerate(tried):
-            own = {name: method.settings[name] for name in space}
-            study.add_trial(optuna.trial.create_trial(params=own, distributions=space, value=place))
+            params = {name: method.settings[name] for name in space}
+            study.add_trial(optuna.trial.create_trial(params=params, distributions=space, value=place))
         wave = [] if tried or not self._covers(self.base) else [self.base]
         count = min(self.wave_size, self.trials - len(tried)) - len(wave)
         return wave + [self.base.with_settings(study.ask(space).params) for _ in range(count)]
 
     def _covers(self, method: Method) -> bool:
-        values: dict[str, Any] = method.settings
+        settings: dict[str, Any] = method.settings
         return all(
-            own.low <= values[name] <= own.high if isinstance(own, Between) else values[name] in own
-            for name, own in self.ranges.items()
+            values.low <= settings[name] <= values.high if isinstance(values, Between) else settings[name] in values
+            for name, values in self.ranges.items()
         )
 
 
-def _distribution(own: Range, declared: Setting) -> Any:
+def _distribution(values: Range, declared: Setting) -> Any:
     from optuna import distributions
 
-    if not isinstance(own, Between):
-        return distributions.CategoricalDistribution(list(own))
+    if not isinstance(values, Between):
+        return distributions.CategoricalDistribution(list(values))
     if declared.kind is int:
-        return distributions.IntDistribution(int(own.low), int(own.high), log=own.log)
-    return distributions.FloatDistribution(own.low, own.high, log=own.log)
+        return distributions.IntDistribution(int(values.low), int(values.high), log=values.log)
+    return distributions.FloatDistribution(values.low, values.high, log=values.log)
 
 
-def make_search(
+def make_search_space(
     method: Method,
     settings: Mapping[str, Any],
     grid: Mapping[str, Any],
     trials: int | None,
     settings_file: str | Path | None = None,
-) -> Search:
+) -> SearchSpace:
     """Check every name and value. `settings` are fixed; `grid` gives lists or, for a search, `Between` ranges."""
     if both := settings.keys() & grid.keys():
         raise InputError(f"{', '.join(sorted(both))} is given to both --set and --grid. Leave one out.")
-    asked = {**(read_settings(Path(settings_file)) if settings_file else {}), **settings}
-    asked |= {name: own if isinstance(own, Between) else _listed(own) for name, own in grid.items()}
+    asked = {**(read_settings_file(Path(settings_file)) if settings_file else {}), **settings}
+    asked |= {name: values if isinstance(values, Between) else _listed(values) for name, values in grid.items()}
     declared = settings_of(method)
     check_names(asked, declared, f"a setting of {method.name}")
-    varied = {name: own for name, own in asked.items() if isinstance(own, Between | list)}
-    base = method.with_settings({name: own for name, own in asked.items() if name not in varied})
+    varied = {name: values for name, values in asked.items() if isinstance(values, Between | list)}
+    base = method.with_settings({name: values for name, values in asked.items() if name not in varied})
     ranges: dict[str, Range] = {}
     if trials is not None:
-        ranges = {name: own.search for name, own in declared.items() if own.search and name not in asked}
-    ranges |= {name: _checked(own, declared[name], trials) for name, own in varied.items()}
+        ranges = {name: setting.search for name, setting in declared.items() if setting.search and name not in asked}
+    ranges |= {name: _checked(values, declared[name], trials) for name, values in varied.items()}
     if not ranges:
         raise InputError(
             f"There is nothing to vary. Give --grid NAME=A,B,C, or --trials N to search the ranges that "
             f"`heads methods {method.name}` shows."
         )
-    search = Search(base, ranges, trials)
+    search = SearchSpace(base, ranges, trials)
     if not 1 <= (count := len(search) if trials is None else trials) <= MAX_TRIALS:
         raise InputError(f"That makes {count:,} trials, and a sweep has 1 to {MAX_TRIALS:,}.")
     return search
@@ -116,31 +116,31 @@ def _listed(values: Any) -> list[Any]:
     return list(values) if hasattr(values, "__iter__") else [values]
 
 
-def _checked(own: Between | list[Any], declared: Setting, trials: int | None) -> Range:
-    if isinstance(own, list):
-        if not own:
+def _checked(values: Between | list[Any], declared: Setting, trials: int | None) -> Range:
+    if isinstance(values, list):
+        if not values:
             raise InputError(f"{declared.name} has no values to try. Write {declared.name}=A,B,C.")
-        return list(dict.fromkeys(map(declared.read, own)))
+        return list(dict.fromkeys(map(declared.read, values)))
     if trials is None:
         raise InputError(f"{declared.name} is a range, which a grid cannot run. Add --trials N, or list its values.")
-    low, high = declared.read(own.low), declared.read(own.high)
-    if declared.kind not in (int, float) or not float(low) < float(high) or (own.log and float(low) <= 0):
+    low, high = declared.read(values.low), declared.read(values.high)
+    if declared.kind not in (int, float) or not float(low) < float(high) or (values.log and float(low) <= 0):
         raise InputError(f"{declared.name}: a range needs numbers, low below high, and low above 0 if it is log.")
-    return Between(float(low), float(high), bool(own.log))
+    return Between(float(low), float(high), bool(values.log))
 
 
-def read_settings(path: Path) -> dict[str, Any]:
+def read_settings_file(path: Path) -> dict[str, Any]:
     """A TOML file of settings: a value is fixed, a list is tried, and `{low, high, log}` is searched."""
     try:
         table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except ValueError as error:
         raise InputError(f"{path} is not TOML in UTF-8: {error}. Write lines such as lr = [1e-3, 3e-4].") from error
-    for name, own in table.items():
-        if isinstance(own, dict):
-            if not {"low", "high"} <= own.keys() <= {"low", "high", "log"}:
+    for name, values in table.items():
+        if isinstance(values, dict):
+            if not {"low", "high"} <= values.keys() <= {"low", "high", "log"}:
                 raise InputError(
                     f"{path}: {name} is a table, but not a range such as {{low = 1e-4, high = 1e-2, log = true}}. "
                     "Settings stand at the top of the file, under no heading."
                 )
-            table[name] = Between(**own)
+            table[name] = Between(**values)
     return table

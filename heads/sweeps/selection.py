@@ -1,5 +1,6 @@
 """Judging trials without the target's labels. Every score is in percent, and higher is better."""
 
+import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ from ..classifier import REJECTED
 from ..evaluation.collapse import collapse
 from ..evaluation.metrics import headline, score
 from ..neighbours import nearest
+from ..numerics.kmeans import k_means
 from ..numerics.pca import centred
 from ..problems.baseline import Baseline
 from ..task import Task, class_means
@@ -42,7 +44,7 @@ def neighbour_agreement(labels: Tensor, neighbours: Tensor) -> float:
 
 @dataclass(frozen=True)
 class Verdict:
-    """What can be said of one attempt without seeing the others."""
+    """What can be said of one seed of a trial without seeing the others."""
 
     sample: Tensor
     """Its answers for the judge's sample of the target."""
@@ -51,7 +53,7 @@ class Verdict:
 
 
 class Judge:
-    """Holds answers against the structure of the backbone's own features, on a sample of each domain.
+    """Holds answers against the structure of the backbone's scores features, on a sample of each domain.
 
     `selecting` is (n_target,): the labels that the user handed over for choosing, else -1.
     """
@@ -66,13 +68,14 @@ class Judge:
         self.target = functional.normalize(centred(task.target[:_TARGET_ROWS]))
         self.neighbours = nearest(self.target, self.target, _NEIGHBOURS + 1)[1][:, 1:]
         labels = task.labels[rows]
-        self.source_labels, centres = _cluster(self.source, class_means(self.source, labels, task.classes), labels)
-        self.clusters = {False: _cluster(self.target, centres)[0]}
+        cluster = functools.partial(k_means, steps=_CLUSTER_STEPS, spherical=True)
+        self.source_labels, centres = cluster(self.source, class_means(self.source, labels, task.classes), fixed=labels)
+        self.clusters = {False: cluster(self.target, centres)[0]}
         if task.open_set is not False:
             # As many spare centres as classes, among the half of the target that least resembles any class.
             resemblance = nearest(self.target, centres)[0][:, 0]
             spare = self.target[resemblance <= resemblance.median()][: task.classes]
-            self.clusters[True] = _cluster(self.target, torch.cat([centres, spare]))[0]
+            self.clusters[True] = cluster(self.target, torch.cat([centres, spare]))[0]
 
     def verdict(self, labels: Tensor, rejects: bool) -> Verdict:
         """Judge (n_target,) answers, of a classifier that can reject or cannot."""
@@ -97,21 +100,12 @@ class Judge:
         expected = vote.masked_fill(vote == REJECTED, self.classes).numpy()
         found = [{**verdict.scores, "consensus": self._agreement(verdict.sample, expected)} for verdict in verdicts]
         total = sum(WEIGHTS.values())
-        return [{"score": sum(own[name] * weight for name, weight in WEIGHTS.items()) / total, **own} for own in found]
+        return [
+            {"score": sum(scores[name] * weight for name, weight in WEIGHTS.items()) / total, **scores}
+            for scores in found
+        ]
 
     def _agreement(self, labels: Tensor, expected: np.ndarray) -> float:
         """Accuracy against `expected`; or HOS, where that holds both known and unknown images."""
         metrics = score(labels.numpy(), expected, self.classes, self.open_set is not False)
         return metrics[headline(metrics)]
-
-
-def _cluster(rows: Tensor, centres: Tensor, fixed: Tensor | None = None) -> tuple[Tensor, Tensor]:
-    """Spherical k-means from (k, dim) `centres`: (n,) clusters and their centres. Rows with a `fixed` label keep it."""
-    for _ in range(_CLUSTER_STEPS):
-        labels = (rows @ functional.normalize(centres).T).argmax(1)
-        labels = labels if fixed is None else torch.where(fixed >= 0, fixed, labels)
-        means = class_means(rows, labels, len(centres))
-        centres = torch.where(means.any(1, keepdim=True), means, centres)
-        if fixed is not None and (fixed >= 0).all():
-            break
-    return labels, functional.normalize(centres)

@@ -26,8 +26,8 @@ from ..runs.records import FORMAT, difference, folder_kind, is_whole, publishing
 from ..runs.result import Result
 from ..runs.run import BEST, RUN, SWEEP_RECORD, Run, open_run, write_run
 from ..runs.training import check_seed, request_for, warn_of_other_classes
-from .search import Search, make_search
-from .tournament import Entry, Tournament
+from .search import SearchSpace, make_search_space
+from .tournament import Tournament, Trial
 
 log = logging.getLogger(__name__)
 
@@ -98,7 +98,7 @@ def sweep(
     `settings` stay fixed. `protocol` takes the other fields of `Inputs`, such as `select_labels`. `watch`
     is called with the trials so far, best first. The same call again goes on from where it stopped.
     """
-    search = make_search(find_method(method), settings or {}, grid or {}, trials, settings_file)
+    search = make_search_space(find_method(method), settings or {}, grid or {}, trials, settings_file)
     seeds = list(dict.fromkeys(seeds))
     for seed in seeds or [-1]:
         check_seed(seed)
@@ -127,7 +127,7 @@ def sweep(
 
 def _run_trials(
     problem: Problem,
-    search: Search,
+    search: SearchSpace,
     seeds: list[int],
     early_stopping: bool,
     out: Path,
@@ -143,7 +143,11 @@ def _run_trials(
 
         def on_report() -> None:
             nonlocal shown
-            progress("Trials", sum(bool(e.reports) and e.status != "running" for e in tournament.entries), len(search))
+            progress(
+                "Trials",
+                sum(bool(trial.reports) and trial.status != "running" for trial in tournament.trials),
+                len(search),
+            )
             if watch and time.perf_counter() - shown > _SECONDS_BETWEEN_TABLES:
                 watch(_rows(tournament, search))
                 shown = time.perf_counter()
@@ -160,32 +164,34 @@ def _holds_run(folder: Path) -> bool:
         return False
 
 
-def _rows(tournament: Tournament, search: Search) -> list[Row]:
+def _rows(tournament: Tournament, search: SearchSpace) -> list[Row]:
     """The trials so far, best first. Metrics join here, after the ranking, which never sees them."""
     scores = tournament.scores()
     return [
         {
-            "trial": entry.number,
-            "status": entry.status,
-            "steps": entry.latest[0].steps,
-            "settings": {name: entry.method.settings[name] for name in search.ranges},
-            "scores": scores.get(entry, {}),
-            "metrics": _metrics(entry, tournament.problem),
-            "error": next((report.error for report in entry.latest if report.error), ""),
+            "trial": trial.number,
+            "status": trial.status,
+            "steps": trial.latest[0].steps,
+            "settings": {name: trial.method.settings[name] for name in search.ranges},
+            "scores": scores.get(trial, {}),
+            "metrics": _metrics(trial, tournament.problem),
+            "error": next((report.error for report in trial.latest if report.error), ""),
         }
-        for entry in tournament.ranked(scores)
+        for trial in tournament.ranked(scores)
     ]
 
 
-def _metrics(entry: Entry, problem: Problem) -> dict[str, float]:
-    if entry.status == "diverged":
+def _metrics(trial: Trial, problem: Problem) -> dict[str, float]:
+    if trial.status == "diverged":
         return {}
-    seeds = [score(own.labels.numpy(), problem.truth, len(problem.classes), own.rejects) for own in entry.latest]
-    return {name: float(np.mean([own[name] for own in seeds])) for name in seeds[0] if "images" not in name}
+    seeds = [
+        score(report.labels.numpy(), problem.truth, len(problem.classes), report.rejects) for report in trial.latest
+    ]
+    return {name: float(np.mean([metrics[name] for metrics in seeds])) for name in seeds[0] if "images" not in name}
 
 
 def _publish(
-    out: Path, request: dict[str, Any], tournament: Tournament, search: Search, seconds: float, device: str | None
+    out: Path, request: dict[str, Any], tournament: Tournament, search: SearchSpace, seconds: float, device: str | None
 ) -> None:
     ranked, problem = _rows(tournament, search), tournament.problem
     finished = [row for row in ranked if row["status"] in ("finished", "collapsed")]
@@ -194,12 +200,12 @@ def _publish(
         raise InputError(f"Every trial failed, the first because {reason.rstrip('.')}. Try other values.")
     scored = [row for row in finished if row["metrics"]]
     oracle = max(scored, key=lambda row: row["metrics"][headline(row["metrics"])])["trial"] if scored else None
-    chosen = tournament.entries[finished[0]["trial"]]
-    attempt = chosen.attempts[0]
+    chosen = tournament.trials[finished[0]["trial"]]
+    seed_run = chosen.seed_runs[0]
     task = problem.task(chosen.method.input_layer).to(featcache.choose_device(device))
-    result = Result(problem, task, chosen.method, Classifier.load(attempt.model_file).to(task.device), seconds)
+    result = Result(problem, task, chosen.method, Classifier.load(seed_run.model_file).to(task.device), seconds)
     with featcache.claim(out / BEST, RUN) as best:
-        write_run(best.path, request_for(problem, chosen.method, attempt.seed), result)
+        write_run(best.path, request_for(problem, chosen.method, seed_run.seed), result)
 
     rows = sorted(ranked, key=lambda row: row["trial"])
     record = {**request, "seconds": round(seconds, 2), "chosen": chosen.number, "oracle": oracle, "trials": rows}
@@ -208,10 +214,10 @@ def _publish(
             "trial": row["trial"],
             "status": row["status"],
             "chosen": row["trial"] == chosen.number,
-            **tournament.entries[row["trial"]].method.settings,
+            **tournament.trials[row["trial"]].method.settings,
             "steps": row["steps"],
-            **{name if name == "score" else f"score_{name}": round(own, 3) for name, own in row["scores"].items()},
-            **{name: round(own, 3) for name, own in row["metrics"].items()},
+            **{name if name == "score" else f"score_{name}": round(value, 3) for name, value in row["scores"].items()},
+            **{name: round(value, 3) for name, value in row["metrics"].items()},
             **({} if oracle is None else {"oracle": row["trial"] == oracle}),
         }
         for row in rows

@@ -15,9 +15,9 @@ from ..fitting.engine import shape_of
 from ..fitting.workers import results
 from ..method import Method
 from ..problems.problem import Problem
-from .search import Search
+from .search import SearchSpace
 from .selection import Judge, Verdict
-from .trials import Attempt, Report, SharedTask, carry_on, group_size, release
+from .trials import Report, SeedRun, SharedTask, carry_on, group_size, release
 
 CUTS = ((0.2, 1 / 4), (0.5, 1 / 2))
 """At each share of its rounds, the share of a wave that goes on."""
@@ -26,12 +26,12 @@ _CLUSTER_STACK = 16
 
 
 @dataclass(eq=False)
-class Entry:
-    """A trial: one choice of settings, with all its seeds."""
+class Trial:
+    """One choice of settings, with all its seeds."""
 
     number: int
     method: Method
-    attempts: list[Attempt]
+    seed_runs: list[SeedRun]
     reports: dict[float, list[Report]] = field(default_factory=dict)
     """For each share of its rounds at which it was judged, a report a seed."""
     verdicts: dict[float, list[Verdict]] = field(default_factory=dict)
@@ -64,7 +64,7 @@ class Tournament:
         self, problem: Problem, seeds: Sequence[int], folder: Path, executor: Executor | None, device: str | None
     ) -> None:
         self.problem, self.seeds, self.folder, self.executor, self.device = problem, seeds, folder, executor, device
-        self.entries: list[Entry] = []
+        self.trials: list[Trial] = []
         self._shared: dict[str, SharedTask] = {}
         self._sizes: dict[Hashable, int] = {}
 
@@ -74,12 +74,12 @@ class Tournament:
         task = self.problem.task()
         return Judge(task, self.problem.baseline, self.problem.selecting)
 
-    def run(self, search: Search, early_stopping: bool, on_report: Callable[[], None]) -> None:
+    def run(self, search: SearchSpace, early_stopping: bool, on_report: Callable[[], None]) -> None:
         for stale in self.folder.glob("task-*"):
             stale.unlink()
         try:
-            while len(self.entries) < len(search):
-                methods = search.wave([entry.method for entry in self.ranked()], self.seeds[0])
+            while len(self.trials) < len(search):
+                methods = search.wave([trial.method for trial in self.ranked()], self.seeds[0])
                 wave = [self._enter(method) for method in methods]
                 for share, kept in CUTS if early_stopping and search.trials else ():
                     self._advance(wave, share, on_report)
@@ -88,57 +88,59 @@ class Tournament:
         finally:
             release()
 
-    def _enter(self, method: Method) -> Entry:
-        number = len(self.entries)
-        attempts = [Attempt(method, seed, self.folder / f"{number}-{seed}") for seed in self.seeds]
-        self.entries.append(Entry(number, method, attempts))
-        return self.entries[-1]
+    def _enter(self, method: Method) -> Trial:
+        number = len(self.trials)
+        seed_runs = [SeedRun(method, seed, self.folder / f"{number}-{seed}") for seed in self.seeds]
+        self.trials.append(Trial(number, method, seed_runs))
+        return self.trials[-1]
 
-    def _cut(self, wave: list[Entry], kept: float, base: Method) -> list[Entry]:
+    def _cut(self, wave: list[Trial], kept: float, base: Method) -> list[Trial]:
         """Those of a wave that go on. The base settings always do: they are what a choice has to beat."""
-        running = [entry for entry in self.ranked() if entry in wave and entry.status == "running"]
-        for entry in running[max(2, math.ceil(kept * len(running))) :]:
-            entry.dropped = entry.method != base
-        for entry in wave:
-            if entry.status != "running":
-                for attempt in entry.attempts:
-                    attempt.state = None
-        return [entry for entry in wave if entry.status == "running"]
+        running = [trial for trial in self.ranked() if trial in wave and trial.status == "running"]
+        for trial in running[max(2, math.ceil(kept * len(running))) :]:
+            trial.dropped = trial.method != base
+        for trial in wave:
+            if trial.status != "running":
+                for seed_run in trial.seed_runs:
+                    seed_run.state = None
+        return [trial for trial in wave if trial.status == "running"]
 
-    def _advance(self, wave: list[Entry], share: float, on_report: Callable[[], None]) -> None:
-        owner = {attempt.stem: (entry, index) for entry in wave for index, attempt in enumerate(entry.attempts)}
-        waiting = [attempt for entry in wave for attempt in entry.attempts if not attempt.report_file(share).exists()]
-        pending = {attempt.stem for attempt in waiting}
+    def _advance(self, wave: list[Trial], share: float, on_report: Callable[[], None]) -> None:
+        owner = {seed_run.stem: (trial, index) for trial in wave for index, seed_run in enumerate(trial.seed_runs)}
+        waiting = [
+            seed_run for trial in wave for seed_run in trial.seed_runs if not seed_run.report_file(share).exists()
+        ]
+        pending = {seed_run.stem for seed_run in waiting}
 
-        def collect(entry: Entry) -> None:
-            if not any(attempt.stem in pending for attempt in entry.attempts):
-                reports = [Report.load(attempt.report_file(share)) for attempt in entry.attempts]
+        def collect(trial: Trial) -> None:
+            if not any(seed_run.stem in pending for seed_run in trial.seed_runs):
+                reports = [Report.load(seed_run.report_file(share)) for seed_run in trial.seed_runs]
                 reached = 1.0 if all(report.finished for report in reports) else share
-                entry.reports[reached] = reports
+                trial.reports[reached] = reports
                 if not any(report.error for report in reports):
-                    entry.verdicts[reached] = [self.judge.verdict(own.labels, own.rejects) for own in reports]
+                    trial.verdicts[reached] = [self.judge.verdict(report.labels, report.rejects) for report in reports]
                 on_report()
 
-        for entry in wave:
-            collect(entry)
+        for trial in wave:
+            collect(trial)
         for group in results(self.executor, carry_on, [(*job, share) for job in self._groups(waiting)]):
-            for attempt in group:
-                entry, index = owner[attempt.stem]
-                entry.attempts[index] = attempt
-                pending.remove(attempt.stem)
-                collect(entry)
+            for seed_run in group:
+                trial, index = owner[seed_run.stem]
+                trial.seed_runs[index] = seed_run
+                pending.remove(seed_run.stem)
+                collect(trial)
 
-    def _groups(self, attempts: list[Attempt]) -> Iterator[tuple[SharedTask, list[Attempt]]]:
+    def _groups(self, seed_runs: list[SeedRun]) -> Iterator[tuple[SharedTask, list[SeedRun]]]:
         alike = defaultdict(list)
-        for attempt in attempts:
-            alike[shape_of(attempt.method), len(attempt.state.history) if attempt.state else 0].append(attempt)
-        for (shape, _), own in alike.items():
-            shared = self._share(own[0].method)
+        for seed_run in seed_runs:
+            alike[shape_of(seed_run.method), len(seed_run.state.history) if seed_run.state else 0].append(seed_run)
+        for (shape, _), group in alike.items():
+            shared = self._share(group[0].method)
             if shape not in self._sizes:
-                (size,) = results(self.executor, group_size, [(shared, own[0].method)])
+                (size,) = results(self.executor, group_size, [(shared, group[0].method)])
                 self._sizes[shape] = min(size, _CLUSTER_STACK) if self.executor else size
-            for start in range(0, len(own), self._sizes[shape]):
-                yield shared, own[start : start + self._sizes[shape]]
+            for start in range(0, len(group), self._sizes[shape]):
+                yield shared, group[start : start + self._sizes[shape]]
 
     def _share(self, method: Method) -> SharedTask:
         layer = self.problem.caches.layer(method.input_layer)
@@ -148,26 +150,26 @@ class Tournament:
             self._shared[layer] = SharedTask.of(self.problem.task(layer), path, self.device)
         return self._shared[layer]
 
-    def scores(self) -> dict[Entry, dict[str, float]]:
+    def scores(self) -> dict[Trial, dict[str, float]]:
         """Each judged trial's latest scores, as means over its seeds, beside the others at that share of training."""
         found = {}
-        for share in {share for entry in self.entries for share in entry.verdicts}:
-            peers = [entry for entry in self.entries if share in entry.verdicts]
-            scores = iter(self.judge.scores([verdict for entry in peers for verdict in entry.verdicts[share]]))
-            for entry in peers:
-                own = [next(scores) | {"information": report.information} for report in entry.reports[share]]
-                if entry.reached == share:
-                    found[entry] = {name: float(np.mean([seed[name] for seed in own])) for name in own[0]}
+        for share in {share for trial in self.trials for share in trial.verdicts}:
+            peers = [trial for trial in self.trials if share in trial.verdicts]
+            scores = iter(self.judge.scores([verdict for trial in peers for verdict in trial.verdicts[share]]))
+            for trial in peers:
+                by_seed = [next(scores) | {"information": report.information} for report in trial.reports[share]]
+                if trial.reached == share:
+                    found[trial] = {name: float(np.mean([seed[name] for seed in by_seed])) for name in by_seed[0]}
         return found
 
-    def ranked(self, scores: dict[Entry, dict[str, float]] | None = None) -> list[Entry]:
+    def ranked(self, scores: dict[Trial, dict[str, float]] | None = None) -> list[Trial]:
         """The judged trials, best first: sound before collapsed, further before sooner, then by their scores."""
         known = self.scores() if scores is None else scores
 
-        def merit(entry: Entry) -> tuple[float, ...]:
-            if entry not in known:
+        def merit(trial: Trial) -> tuple[float, ...]:
+            if trial not in known:
                 return (-1,)
-            sound = not any(verdict.collapsed for verdict in entry.verdicts[entry.reached])
-            return sound, entry.reached, known[entry].get("select_labels", 0), known[entry]["score"]
+            sound = not any(verdict.collapsed for verdict in trial.verdicts[trial.reached])
+            return sound, trial.reached, known[trial].get("select_labels", 0), known[trial]["score"]
 
-        return sorted((entry for entry in self.entries if entry.reports), key=merit, reverse=True)
+        return sorted((trial for trial in self.trials if trial.reports), key=merit, reverse=True)

@@ -14,10 +14,12 @@ import torch
 from featcache import InputError, atomic_file, choose_device, worker_threads
 
 from ..classifier import Classifier, answer
-from ..fitting.engine import Engine, Trial, shape_of, threads
+from ..fitting.engine import Engine, shape_of, threads
+from ..fitting.fit import conform, fit
+from ..fitting.state import TrainingState
 from ..gradient import GradientMethod
 from ..method import Method
-from ..runs.result import conform, fit, rejects
+from ..runs.result import rejects
 from ..task import Task, in_blocks
 from .selection import information
 
@@ -26,14 +28,14 @@ _STACK_COPIES = 12
 
 
 @dataclass
-class Attempt:
+class SeedRun:
     """One seed of one trial. `state` lets it go on from where it stopped; without it, it starts again."""
 
     method: Method
     seed: int
     stem: Path
     """Its files are this path with suffixes."""
-    state: Trial | None = None
+    state: TrainingState | None = None
 
     def report_file(self, share: float) -> Path:
         return self.stem.with_suffix(f".at-{share:g}.safetensors")
@@ -45,7 +47,7 @@ class Attempt:
 
 @dataclass(frozen=True)
 class Report:
-    """Where an attempt stands."""
+    """Where a seed run stands."""
 
     labels: torch.Tensor = field(default_factory=lambda: torch.empty(0))
     """(n_target,) its answers."""
@@ -96,7 +98,7 @@ _engines: dict[object, Engine] = {}
 
 
 def _engine(shared: SharedTask, method: GradientMethod) -> Engine:
-    """The engine for a shape of trial. The last one is kept, with the features that its fronts made."""
+    """The engine for a shape of trial. The last one is kept, with the features that it preprocessed."""
     key = shared, shape_of(method)
     if (engine := _engines.get(key)) is None:
         _engines.clear()
@@ -116,52 +118,54 @@ def group_size(shared: SharedTask, method: Method) -> int:
     if device.type != "cuda" or not isinstance(method, GradientMethod):
         return 1
     engine = _engine(shared, method)
-    trial = engine.start(method, 0)
+    state = engine.start(method, 0)
     with torch.no_grad():
-        batches = method.plan(trial.net, engine.task, 0, trial.rng).batches
-    size = sum(tensor.nbytes for tensor in (*trial.net.state_dict().values(), *batches.values()))
+        batches = method.plan(state.net, engine.task, 0, state.rng).batches
+    size = sum(tensor.nbytes for tensor in (*state.net.state_dict().values(), *batches.values()))
     return max(1, torch.cuda.mem_get_info(device)[0] // (2 * _STACK_COPIES * size))
 
 
-def carry_on(shared: SharedTask, attempts: list[Attempt], share: float) -> list[Attempt]:
-    """Take attempts of one shape, which stand at one round, to `share` of their rounds, and write their reports."""
-    task, first = _task(shared), attempts[0].method
+def carry_on(shared: SharedTask, seed_runs: list[SeedRun], share: float) -> list[SeedRun]:
+    """Take seed runs of one shape, which stand at one round, to `share` of their rounds, and write their reports."""
+    task, first = _task(shared), seed_runs[0].method
     if not isinstance(first, GradientMethod):
-        for attempt in attempts:
+        for seed_run in seed_runs:
             with threads(worker_threads()):
-                _report(attempt, task, share, None, finished=True)
-        return attempts
+                _report(seed_run, task, share, None, finished=True)
+        return seed_runs
     engine = _engine(shared, first)
     until = min(engine.rounds, max(first.rounds_before_judging, round(share * engine.rounds)))
-    trials = [
-        attempt.state.to(task.device) if attempt.state else engine.start(attempt.method, attempt.seed)  # type: ignore[arg-type]
-        for attempt in attempts
+    states = [
+        seed_run.state.to(task.device) if seed_run.state else engine.start(seed_run.method, seed_run.seed)  # type: ignore[arg-type]
+        for seed_run in seed_runs
     ]
-    engine.advance(trials, until)
+    engine.advance(states, until)
     finished = until == engine.rounds
-    for attempt, trial in zip(attempts, trials, strict=True):
-        if trial.diverged:
-            Report(steps=trial.steps, error="its loss or weights are not finite").save(attempt.report_file(share))
+    for seed_run, state in zip(seed_runs, states, strict=True):
+        if state.diverged:
+            Report(steps=state.steps, error="its loss or weights are not finite").save(seed_run.report_file(share))
         else:
             with threads(1):
-                _report(attempt, task, share, engine.classifier(trial), finished)
-        attempt.state = None if finished or trial.diverged else trial.to("cpu")
-    return attempts
+                _report(seed_run, task, share, engine.classifier(state), finished)
+        seed_run.state = None if finished or state.diverged else state.to("cpu")
+    return seed_runs
 
 
-def _report(attempt: Attempt, task: Task, share: float, trained: Classifier | None, finished: bool) -> None:
+def _report(seed_run: SeedRun, task: Task, share: float, trained: Classifier | None, finished: bool) -> None:
     """Report on a trained classifier, or on the one that a closed-form method fits now."""
     try:
-        own = fit(attempt.method, task, attempt.seed) if trained is None else conform(trained, attempt.method, task)
+        classifier = (
+            fit(seed_run.method, task, seed_run.seed) if trained is None else conform(trained, seed_run.method, task)
+        )
     except (InputError, torch.linalg.LinAlgError) as error:
-        Report(error=str(error)).save(attempt.report_file(share))
+        Report(error=str(error)).save(seed_run.report_file(share))
         return
-    probabilities = in_blocks(own, task.target).cpu()
+    probabilities = in_blocks(classifier, task.target).cpu()
     if finished:
-        with atomic_file(attempt.model_file) as temporary:
-            own.save(temporary)
+        with atomic_file(seed_run.model_file) as temporary:
+            classifier.save(temporary)
     labels = answer(probabilities, task.classes).labels
     report = Report(
-        labels, own.notes.get("steps", 0), finished, information(probabilities), rejects(probabilities, task)
+        labels, classifier.notes.get("steps", 0), finished, information(probabilities), rejects(probabilities, task)
     )
-    report.save(attempt.report_file(share))
+    report.save(seed_run.report_file(share))

@@ -10,7 +10,7 @@ import torch
 
 import heads
 from heads.fitting.engine import Engine
-from heads.runs.result import fit
+from heads.fitting.fit import fit
 
 NAMES = [*heads.METHODS, *filter(None, os.environ.get("FEATCACHE_TEST_METHODS", "").split(","))]
 cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")

@@ -11,7 +11,8 @@ from torch.nn.functional import normalize
 
 from ...classifier import Classifier
 from ...method import Method
-from ...numerics.graph import Graph
+from ...numerics.graph import NeighbourGraph
+from ...numerics.pca import projection
 from ...numerics.scatter import class_metric
 from ...settings import Between, setting
 from ...task import Task
@@ -20,7 +21,7 @@ from .domains import Domains
 from .novelty import familiarity, label_open_set
 from .readout import read_out
 from .sample import sample_of
-from .space import flattening, origins, projection
+from .space import flattening, origins
 
 log = logging.getLogger(__name__)
 
@@ -59,7 +60,9 @@ class Auto(Method):
         target = sample.target - target_origin
         flatten = flattening(source, target, power=FLATTENING)
         source, target = normalize(source @ flatten), normalize(target @ flatten)
-        domains = Domains(source, labels, target, sample.given, Graph(target, self.neighbours, classes), classes)
+        domains = Domains(
+            source, labels, target, sample.given, NeighbourGraph(target, self.neighbours, classes), classes
+        )
 
         vote = label_target(domains, self.runs, generator)
         probabilities, sure, evidence = vote.outcome, vote.sure, None
@@ -81,7 +84,7 @@ class Auto(Method):
         notes = {
             "estimated_accuracy": 100 * accuracy,
             "agreement_of_runs": 100 * vote.agreement,
-            "unevenness_of_classes": unevenness(vote.cautious),
+            "unevenness_of_classes": unevenness(vote.kernel),
             "shift_put_down_to_class_shares": trust,
             "evidence_of_new_classes": evidence,
             "adapted_on": {"source": len(source), "target": len(target)},

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from ...numerics.graph import Graph
-from ...numerics.scatter import indicators
+from ...numerics.graph import NeighbourGraph
+from ...numerics.scatter import one_hot
 from .domains import Domains
 from .kernel import kernel_training
 from .prototypes import PrototypeTraining
@@ -20,7 +20,7 @@ EVENING = 0.6
 PRIOR_SLOPE = 4.0
 """The power of the predicted shares in the prior, for a unit of unevenness beyond `UNEVEN`."""
 CAUTION = 0.25
-"""The cautious run's weight where it agrees with the bold ones throughout."""
+"""The kernel run's weight where it agrees with the prototype ones throughout."""
 
 
 @dataclass(frozen=True)
@@ -28,28 +28,28 @@ class Vote:
     """(n_target, classes) probabilities: from the source alone, and from each kind of run."""
 
     unadapted: Tensor
-    cautious: Tensor
-    bold: Tensor
+    kernel: Tensor
+    prototype: Tensor
 
     @property
     def agreement(self) -> float:
-        return (self.cautious.argmax(1) == self.bold.argmax(1)).float().mean().item()
+        return (self.kernel.argmax(1) == self.prototype.argmax(1)).float().mean().item()
 
     @property
     def outcome(self) -> Tensor:
-        """Bold runs that end far from the cautious one have more often gone astray than found something."""
-        return torch.lerp(self.bold, self.cautious, min(1.0, CAUTION + 1 - self.agreement))
+        """Prototype runs that end far from the kernel one have more often gone astray than found something."""
+        return torch.lerp(self.prototype, self.kernel, min(1.0, CAUTION + 1 - self.agreement))
 
     @property
     def sure(self) -> Tensor:
         """(n_target,) 1 where both kinds of run give one class a majority, and 3/4 if the source alone differs."""
-        confidence, labels = torch.minimum(self.cautious, self.bold).max(1)
+        confidence, labels = torch.minimum(self.kernel, self.prototype).max(1)
         return (confidence > 0.5) * (3 + (labels == self.unadapted.argmax(1))) / 4
 
 
 def unevenness(probabilities: Tensor) -> float:
     """The share of the classes that is in effect missing from the predictions: 0 if all are equally frequent."""
-    shares = indicators(probabilities.argmax(1), probabilities.shape[1]).mean(0)
+    shares = one_hot(probabilities.argmax(1), probabilities.shape[1]).mean(0)
     return 1 - torch.special.entr(shares).sum().exp().item() / len(shares)
 
 
@@ -59,17 +59,17 @@ def spread_settings(runs: int, generator: torch.Generator) -> list[list[float]]:
 
 
 def label_target(domains: Domains, runs: int, generator: torch.Generator) -> Vote:
-    """Set `runs` bold runs against a cautious one, whose class shares keep them from filling absent classes."""
-    unadapted, cautious = kernel_training(domains, generator)
-    uneven = unevenness(cautious)
-    prior = PRIOR_SLOPE * max(0.0, uneven - UNEVEN) * (cautious.sum(0) + 0.1).log()
+    """Set `runs` prototype runs against a kernel one, whose class shares keep them from filling absent classes."""
+    unadapted, kernel = kernel_training(domains, generator)
+    uneven = unevenness(kernel)
+    prior = PRIOR_SLOPE * max(0.0, uneven - UNEVEN) * (kernel.sum(0) + 0.1).log()
     evening = EVENING * max(0.0, 1 - uneven / UNEVEN)
-    bold = torch.zeros_like(cautious)
+    prototype = torch.zeros_like(kernel)
     for power, shrinkage, smoothing in spread_settings(runs, generator):
-        own = domains.through(flattening(domains.source, domains.target, power=power - 0.3))
+        whitened = domains.through(flattening(domains.source, domains.target, power=power - 0.3))
         training = PrototypeTraining(0.03 * 25**shrinkage, anchor=2.0, smoothing=0.3 * smoothing, evening=evening)
-        bold += training.run(own, prior) / runs
-    return Vote(unadapted, cautious, bold)
+        prototype += training.run(whitened, prior) / runs
+    return Vote(unadapted, kernel, prototype)
 
 
 def label_source(
@@ -79,8 +79,15 @@ def label_source(
     rows, labelled = rows - rows.mean(0), labels >= 0
     total = rows.new_zeros(len(rows), classes)
     for power, shrinkage, smoothing in spread_settings(runs, generator):
-        own = normalize(rows @ flattening(rows, power=power))
-        domain = Domains(own[labelled], labels[labelled], own, labels, Graph(own, neighbours, classes), classes)
+        whitened = normalize(rows @ flattening(rows, power=power))
+        domain = Domains(
+            whitened[labelled],
+            labels[labelled],
+            whitened,
+            labels,
+            NeighbourGraph(whitened, neighbours, classes),
+            classes,
+        )
         training = PrototypeTraining(0.3 * 10**shrinkage, anchor=0.1, smoothing=0.6 * smoothing, evening=0.6, rounds=12)
         total += training.run(domain)
     return total / runs

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from ...numerics.graph import Graph
-from ...numerics.scatter import indicators
+from ...numerics.graph import NeighbourGraph
+from ...numerics.scatter import one_hot
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class Domains:
     """(n_target, dim)"""
     given: Tensor
     """(n_target,) the class numbers that are known, else -1."""
-    graph: Graph
+    graph: NeighbourGraph
     """Of the target."""
     classes: int
 
@@ -33,9 +33,9 @@ class Domains:
 
     def pinned(self, probabilities: Tensor) -> Tensor:
         """(n_target, columns) probabilities, with the given labels put in."""
-        given = indicators(self.given, probabilities.shape[1])
+        given = one_hot(self.given, probabilities.shape[1])
         return torch.where(self.given[:, None] >= 0, given, probabilities)
 
     def voted(self, probabilities: Tensor, strength: float = 0.5) -> Tensor:
         """(n_target, columns) probabilities, after each row's neighbours have had their say."""
-        return self.pinned(self.graph.smooth(self.pinned(probabilities), strength))
+        return self.pinned(self.graph.propagate(self.pinned(probabilities), strength))

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from ...layers import Concat, Exp, linear
-from ...numerics.scatter import indicators, inverse_root
+from ...numerics.scatter import inverse_root, one_hot
 from .domains import Domains
 from .sample import drawn
 
@@ -39,7 +39,7 @@ def ridge_root(products: Tensor, ridge: float) -> Tensor:
     return inverse_root(products + ridge * torch.eye(len(products), device=products.device))
 
 
-def left_out(rows: Tensor, targets: Tensor, other_sums: Tensor) -> Tensor:
+def leave_one_out(rows: Tensor, targets: Tensor, other_sums: Tensor) -> Tensor:
     """What ridge regression predicts for each of (n, width) `rows` when fitted without it: (n, columns).
 
     The rows have been through the `ridge_root` of the whole training set, whose other rows give `other_sums`, X'Y.
@@ -57,7 +57,7 @@ def kernel_training(domains: Domains, generator: torch.Generator) -> tuple[Tenso
     rows = torch.cat([domains.source, domains.target])
     features = KernelFeatures(drawn(rows, max(LANDMARKS, 4 * domains.classes), generator), 1.0)(rows)
     source, target = (features - features.mean(0)).split([len(domains.source), len(domains.target)])
-    members = indicators(domains.labels, domains.classes)
+    members = one_hot(domains.labels, domains.classes)
     products, sums, counts = source.T @ source, source.T @ members, members.sum(0)
 
     def as_probabilities(scores: Tensor, counts: Tensor) -> Tensor:
@@ -70,7 +70,7 @@ def kernel_training(domains: Domains, generator: torch.Generator) -> tuple[Tenso
     target, sums = target @ root, root.T @ sums
     probabilities = first
     for _ in range(ROUNDS):
-        scores = left_out(target, probabilities, sums)
+        scores = leave_one_out(target, probabilities, sums)
         fresh = domains.voted(as_probabilities(scores, counts + probabilities.sum(0)))
         probabilities = (probabilities + fresh) / 2
     return first, probabilities

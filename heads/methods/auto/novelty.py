@@ -8,9 +8,9 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from ...neighbours import nearest
-from ...numerics.clustering import k_means
-from ...numerics.graph import Graph
-from ...numerics.scatter import class_metric, indicators
+from ...numerics.graph import NeighbourGraph
+from ...numerics.kmeans import k_means
+from ...numerics.scatter import class_metric, one_hot
 from ...task import class_means
 from .domains import Domains
 from .prototypes import PrototypeTraining
@@ -76,7 +76,7 @@ def familiarity(domains: Domains) -> Familiarity:
     size of the shift. The other is to those best rows themselves, and so crosses no domains.
     """
     metric = class_metric(domains.source, domains.labels, domains.classes, shrinkage=2.0)
-    rows = normalize(domains.graph.smooth(domains.target, SMOOTHING) @ metric)
+    rows = normalize(domains.graph.propagate(domains.target, SMOOTHING) @ metric)
     scores = rows @ normalize(class_means(domains.source, domains.labels, domains.classes) @ metric).T
     best, labels = scores.max(1)
     cores = scores.topk(max(1, int(CORE * len(rows) / domains.classes)), dim=0)
@@ -104,7 +104,7 @@ def label_open_set(
         target = normalize(domains.target + domains.target.mean(0) - domains.target[known].mean(0))
         rows, names = torch.cat([domains.source, target[known]]), torch.cat([domains.labels, labels[known]])
         metric = class_metric(rows, names, domains.classes, shrinkage=1.0)
-        graph = Graph(normalize(target @ metric), domains.graph.neighbours, domains.classes)
+        graph = NeighbourGraph(normalize(target @ metric), domains.graph.neighbours, domains.classes)
         domains = dataclasses.replace(domains, target=target, graph=graph)
     return _vote(domains, familiarity(domains), threshold, runs, generator)
 
@@ -112,17 +112,17 @@ def label_open_set(
 def _vote(domains: Domains, seen: Familiarity, threshold: float, runs: int, generator: torch.Generator) -> Tensor:
     """In each run the rows below a threshold are clustered, and the clusters compete with the classes for every row."""
     classes, likeness = domains.classes, seen.likeness
-    rows = normalize(domains.graph.smooth(domains.target, SMOOTHING))
+    rows = normalize(domains.graph.propagate(domains.target, SMOOTHING))
     total = rows.new_zeros(len(rows), classes + 1)
     for offset in torch.linspace(-0.07, 0.07, runs + 2)[1:-1].tolist():
         strange, labels = likeness < threshold + offset, seen.labels.clone()
         count = int(strange.sum())
         clusters = min(count, 4 * classes, 1 + round(CLUSTERS * classes * count / (len(rows) - count + 1)))
         if count:
-            centres = k_means(rows[strange], drawn(rows[strange], clusters, generator))
+            _, centres = k_means(rows[strange], drawn(rows[strange], clusters, generator))
             labels[strange] = classes + nearest(rows[strange], normalize(centres))[1][:, 0]
         confidence = torch.where(strange, 1 - likeness, likeness).clamp(min=1e-3)
-        start = indicators(labels, classes + clusters) * confidence[:, None]
+        start = one_hot(labels, classes + clusters) * confidence[:, None]
         bias = torch.zeros_like(start)
         bias[:, classes:] = 5 * (threshold - likeness)[:, None]
         found = PrototypeTraining(shrinkage=0.4, anchor=0.3).run(domains, bias, start, done=5)

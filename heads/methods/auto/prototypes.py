@@ -6,31 +6,13 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from ...numerics.scatter import cosines, indicators, whitening, within_scatter
+from ...numerics.confidence import most_confident
+from ...numerics.scatter import cosines, one_hot, whitening, within_scatter
+from ...numerics.sinkhorn import sinkhorn
 from .domains import Domains
 
 SHARPNESS = 12.0
 """Nats for a unit of cosine."""
-
-
-def most_confident(confidence: Tensor, labels: Tensor, share: float) -> Tensor:
-    """(n,) `labels`, with -1 for all but the most confident `share` of each class, rounded up."""
-    order = confidence.argsort(descending=True, stable=True)
-    ordered, by_class = labels[order].sort(stable=True)
-    first, last = (torch.searchsorted(ordered, ordered, right=right) for right in (False, True))
-    kept = torch.empty_like(labels, dtype=torch.bool)
-    kept[order[by_class]] = torch.arange(len(labels), device=labels.device) - first < share * (last - first)
-    return labels.masked_fill(~kept, -1)
-
-
-def evened(probabilities: Tensor, strength: float) -> Tensor:
-    """(n, classes) probabilities with the classes' totals drawn together: Sinkhorn's scaling, for `strength` 1."""
-    result, factors = probabilities, torch.ones_like(probabilities[0])
-    for _ in range(5):
-        factors = (factors / (result.mean(0) * len(factors) + 1e-6)) ** strength
-        result = probabilities * factors
-        result = result / result.sum(1, keepdim=True)
-    return result
 
 
 @dataclasses.dataclass(frozen=True)
@@ -52,19 +34,19 @@ class PrototypeTraining:
         `start` holds the probabilities after `done` rounds. Columns beyond the classes are clusters of the target.
         """
         columns = domains.classes if start is None else start.shape[1]
-        source, members = domains.source, indicators(domains.labels, columns)
+        source, members = domains.source, one_hot(domains.labels, columns)
         source_products, source_sums, source_counts = source.T @ source, members.T @ source, members.sum(0)
         weight = self.anchor * len(domains.target) / domains.classes
         anchors = weight * source_sums / source_counts.clamp(min=1)[:, None]
-        target = normalize(domains.graph.smooth(domains.target, self.smoothing, steps=2))
+        target = normalize(domains.graph.propagate(domains.target, self.smoothing, steps=2))
 
         def relabel(labels: Tensor) -> Tensor:
-            rows, members = target[labels >= 0], indicators(labels[labels >= 0], columns)
+            rows, members = target[labels >= 0], one_hot(labels[labels >= 0], columns)
             sums, counts = members.T @ rows, source_counts + members.sum(0)
             scatter = within_scatter(source_products + rows.T @ rows, source_sums + sums, counts)
             metric = whitening(scatter, counts.sum() - counts.count_nonzero(), self.shrinkage)
             probabilities = (SHARPNESS * cosines(target, anchors + sums, metric) + bias).softmax(1)
-            return domains.voted(evened(probabilities, self.evening) if self.evening else probabilities)
+            return domains.voted(sinkhorn(probabilities, self.evening) if self.evening else probabilities)
 
         probabilities = relabel(domains.given) if start is None else start
         for number in range(done + 1, self.rounds + 1):

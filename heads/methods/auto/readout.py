@@ -5,7 +5,7 @@ from torch import Tensor, nn
 from torch.nn.functional import normalize
 
 from ...layers import Affine, Columns, Concat, Largest, Max, Sum, linear
-from ...numerics.scatter import indicators
+from ...numerics.scatter import one_hot
 from ...task import class_means
 from .domains import Domains
 from .kernel import KernelFeatures, ridge_root
@@ -35,7 +35,7 @@ def _regression(domains: Domains, probabilities: Tensor, generator: torch.Genera
     """Kernel ridge regression. The source has a small weight, which keeps the classes that the target lacks."""
     features = KernelFeatures(drawn(domains.target, max(LANDMARKS, 6 * domains.classes), generator), NARROWNESS)
     source, target = features(domains.source), features(domains.target)
-    members = indicators(domains.labels, probabilities.shape[1])
+    members = one_hot(domains.labels, probabilities.shape[1])
     root = ridge_root(SOURCE_WEIGHT * (source.T @ source) + target.T @ target, RIDGE)
     return features.layers(root @ (root.T @ (SOURCE_WEIGHT * (source.T @ members) + target.T @ probabilities)))
 

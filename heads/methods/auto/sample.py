@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from ...neighbours import nearest
-from ...numerics.pca import centred, principal_axes
+from ...numerics.pca import joint_axes
 from ...task import Task, in_blocks
 
 ROWS_FOR_AXES = 4096
@@ -44,11 +44,6 @@ def drawn(rows: Tensor, count: int, generator: torch.Generator) -> Tensor:
     return rows[torch.randperm(len(rows), generator=generator)[:count].to(rows.device)]
 
 
-def joint_axes(source: Tensor, target: Tensor, count: int) -> Tensor:
-    """The (dim, at most count) principal axes of both domains' unit rows."""
-    return principal_axes(centred(torch.cat([source, target])), count).T
-
-
 def sample_of(task: Task, most: int, dimensions: int, generator: torch.Generator) -> Sample:
     """About `most` rows of each domain, if it has more. Labelled rows come before others, in every class."""
 
@@ -58,7 +53,7 @@ def sample_of(task: Task, most: int, dimensions: int, generator: torch.Generator
 
     source = filled(task.labelled_sample(most, least=20), task.labels < 0)
     target = filled(drawn((task.given >= 0).nonzero()[:, 0], most, generator), task.given < 0)
-    axes = joint_axes(task.source[source[:ROWS_FOR_AXES]], task.target[target[:ROWS_FOR_AXES]], dimensions)
+    axes = joint_axes([task.source[source[:ROWS_FOR_AXES]], task.target[target[:ROWS_FOR_AXES]]], dimensions)
 
     def reduced(features: Tensor, rows: Tensor) -> Tensor:
         return in_blocks(lambda block: normalize(features[block]) @ axes, rows)

@@ -1,11 +1,10 @@
 """The small space in which both domains lie about the same origin."""
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn.functional import normalize
 
-from ...layers import UnitLength, linear
-from ...numerics.scatter import class_metric, cosines, indicators
+from ...numerics.scatter import class_metric, cosines, one_hot
 from ...task import class_means
 
 EXPLAINED = (0.15, 0.35)
@@ -15,11 +14,6 @@ EXPLAINED = (0.15, 0.35)
 def ramp(value: float, low: float, high: float) -> float:
     """0 up to `low`, 1 from `high` on, and a straight line between."""
     return min(1.0, max(0.0, (value - low) / (high - low)))
-
-
-def projection(origin: Tensor, axes: Tensor) -> nn.Sequential:
-    """Layers that bring features to unit length, from a (dim,) origin onto (dim, width) axes, and to unit length."""
-    return nn.Sequential(UnitLength(), linear(axes.T, -origin @ axes), UnitLength())
 
 
 def origins(
@@ -40,7 +34,7 @@ def origins(
     origin, middle = means.mean(0), target.mean(0)
     metric = class_metric(source, labels, classes, shrinkage=2.0)
     predicted = cosines(target - origin, means - origin, metric).argmax(1)
-    from_shares = indicators(predicted, classes).mean(0) @ (means - origin)
+    from_shares = one_hot(predicted, classes).mean(0) @ (means - origin)
     explained = cosines(from_shares[None], (middle - origin)[None], metric).item()
     trust = ramp(explained, *EXPLAINED)
     return origin, middle - trust * from_shares, trust

@@ -2,8 +2,9 @@
 
 import copy
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -12,8 +13,8 @@ from torch.nn import functional
 
 from ...classifier import Classifier
 from ...gradient import Batch, GradientMethod, draw, masked_cross_entropy, pick
-from ...layers import Affine, Residual, UnitLength, linear, mixture
-from ...numerics.pca import principal_axes
+from ...layers import Affine, Residual, UnitLength, mixture
+from ...numerics.pca import joint_axes, projection
 from ...settings import Between, setting
 from ...task import Task
 
@@ -25,22 +26,20 @@ _CENTRING = 0.6
 _ROWS_TO_TRUST_A_MEAN = 16
 
 
-def component_fronts(task: Task, dims: int, centre: bool) -> tuple[nn.Module, nn.Module]:
+def joint_components(task: Task, dims: int, centre: bool) -> tuple[nn.Module, nn.Module]:
     """Layers that take the source and the target to unit rows of their first `dims` joint principal components.
 
     With `centre`, most of the gap between the domains' means is closed first.
     """
-    domains = [functional.normalize(rows[:_ROWS_FOR_AXES]) for rows in (task.source, task.target)]
-    source_mean, target_mean = (rows.mean(0) for rows in domains)
-    gap, fewest = target_mean - source_mean, min(map(len, domains))
-    shift = gap * (centre * _CENTRING * fewest / (fewest + _ROWS_TO_TRUST_A_MEAN) / 2)
+    domains = [task.source[:_ROWS_FOR_AXES], task.target[:_ROWS_FOR_AXES]]
+    source_mean, target_mean = (functional.normalize(rows).mean(0) for rows in domains)
+    fewest = min(map(len, domains))
+    closed_share = centre * _CENTRING * fewest / (fewest + _ROWS_TO_TRUST_A_MEAN)
+    shift = (target_mean - source_mean) * (closed_share / 2)
     middle = (source_mean + target_mean) / 2
-    origins = middle - shift, middle + shift
-    centred = [rows - origin for rows, origin in zip(domains, origins, strict=True)]
-    # Each domain weighs the same, or one of alike images, such as sketches, would lose its classes' directions.
-    axes = principal_axes(torch.cat([rows / rows.norm().clamp(min=1e-12) for rows in centred]), dims)
-    source, target = (nn.Sequential(UnitLength(), linear(axes, -axes @ origin), UnitLength()) for origin in origins)
-    return source, target
+    source_origin, target_origin = middle - shift, middle + shift
+    axes = joint_axes(domains, dims, [source_origin, target_origin])
+    return projection(source_origin, axes), projection(target_origin, axes)
 
 
 def two_layers(inputs: int, outputs: int, hidden: int | None = None) -> nn.Sequential:
@@ -48,25 +47,33 @@ def two_layers(inputs: int, outputs: int, hidden: int | None = None) -> nn.Seque
     return nn.Sequential(nn.Linear(inputs, hidden), nn.ReLU(), nn.Linear(hidden, outputs))
 
 
+def residual_adapter(dim: int) -> nn.Sequential:
+    """The adapter F: two dense layers added to their input, which start as zero, and then a fixed length."""
+    change = two_layers(dim, dim, hidden=max(64, dim))
+    for parameter in change[-1].parameters():
+        nn.init.zeros_(parameter)
+    return nn.Sequential(Residual(*change), UnitLength(), Affine(RADIUS))
+
+
+def noise_table(dim: int) -> Tensor:
+    """Noise to draw from: rows of length 1, but shorter in a narrow space, whose classes that would bury."""
+    return nn.Buffer(torch.randn(NOISE_ROWS, dim) / math.sqrt(max(dim, 32)))
+
+
+def mean_of_classifiers(adapter: nn.Module, classifiers: Iterable[nn.Module]) -> Classifier:
+    """A copy that predicts with the mean of the classifiers' probabilities."""
+    votes = (nn.Sequential(copy.deepcopy(classifier), nn.Softmax(-1)) for classifier in classifiers)
+    return Classifier(copy.deepcopy(adapter), mixture(*votes))
+
+
 class AdapterNet(nn.Module):
-    """The adapter F, which starts as the identity, and classifiers of two dense layers on top of it."""
+    """The least network of an `AdapterMethod`: an `adapter`, its `classifiers` (here one) and a `noise` table."""
 
-    noise: Tensor
-
-    def __init__(self, dim: int, outputs: int, classifiers: int = 1) -> None:
+    def __init__(self, dim: int, outputs: int) -> None:
         super().__init__()
-        change = two_layers(dim, dim, hidden=max(64, dim))
-        for parameter in change[-1].parameters():
-            nn.init.zeros_(parameter)
-        self.adapter = nn.Sequential(Residual(*change), UnitLength(), Affine(RADIUS))
-        self.classifiers = nn.ModuleList(two_layers(dim, outputs) for _ in range(classifiers))
-        # Rows of length 1, but shorter in a narrow space, where that much noise would bury the classes.
-        self.register_buffer("noise", torch.randn(NOISE_ROWS, dim) / math.sqrt(max(dim, 32)))
-
-    def frozen(self, voters: slice = slice(None)) -> Classifier:
-        """A copy that predicts with the mean of the classifiers' probabilities."""
-        votes = (nn.Sequential(copy.deepcopy(own), nn.Softmax(-1)) for own in list(self.classifiers)[voters])
-        return Classifier(copy.deepcopy(self.adapter), mixture(*votes))
+        self.adapter = residual_adapter(dim)
+        self.classifiers = nn.ModuleList([two_layers(dim, outputs)])
+        self.noise = noise_table(dim)
 
 
 def draw_balanced(rng: np.random.Generator, labels: Tensor, steps: int, batch: int) -> Tensor:
@@ -83,7 +90,7 @@ def draw_distinct(rng: np.random.Generator, count: int, steps: int, batch: int) 
 
 @dataclass(frozen=True)
 class AdapterMethod(GradientMethod):
-    """The settings and steps of the methods whose papers train the backbone."""
+    """A base for the methods whose papers train the backbone. Their network has the parts of an `AdapterNet`."""
 
     lr: float = setting(3e-3, "Learning rate of all but the adapter.", above=0, search=Between(1e-3, 6e-3, log=True))
     adapter_rate: float = setting(
@@ -101,7 +108,7 @@ class AdapterMethod(GradientMethod):
     bfloat16: ClassVar[bool] = False
 
     def fronts(self, task: Task) -> tuple[nn.Module, nn.Module]:
-        return component_fronts(task, self.dims or task.classes + 16, self.centre)
+        return joint_components(task, self.dims or task.classes + 16, self.centre)
 
     def rounds(self, task: Task) -> int:
         return self.repeats
@@ -123,32 +130,31 @@ class AdapterMethod(GradientMethod):
     def batches(self, task: Task, labels: Tensor, rng: np.random.Generator, labelled: int, **more: Tensor) -> Batch:
         """A round's target rows, `labelled` source rows a step with their `labels`, and `more` source rows."""
         steps = self.steps_a_round(task)
-        source, target = (
-            draw_balanced(rng, labels, steps, labelled),
-            draw(rng, len(task.target), steps, self.batch_size),
-        )
+        source = draw_balanced(rng, labels, steps, labelled)
+        target = draw(rng, len(task.target), steps, self.batch_size)
         rows = {"labelled": source, "target": target, **more}
         noise = {
-            f"{name} noise": torch.from_numpy(rng.integers(NOISE_ROWS, size=own.shape)) for name, own in rows.items()
+            f"{name} noise": torch.from_numpy(rng.integers(NOISE_ROWS, size=drawn.shape))
+            for name, drawn in rows.items()
         }
         given = {"given": task.given[target.to(task.device)]} if (task.given >= 0).any() else {}
         return {**rows, **noise, **given, "labels": labels[source]}
 
-    def adapt(self, net: AdapterNet, task: Task, batch: Batch) -> dict[str, Tensor]:
+    def adapt(self, net: Any, task: Task, batch: Batch) -> dict[str, Tensor]:
         """The adapter's outputs for each of a step's sets of rows, with noise, in one pass."""
         names = [name for name in batch if f"{name} noise" in batch]
         views = [task.target_views if name == "target" else task.source_views for name in names]
-        rows = torch.cat([pick(own, batch[name], batch["step"]) for own, name in zip(views, names, strict=True)])
+        rows = torch.cat([pick(domain, batch[name], batch["step"]) for domain, name in zip(views, names, strict=True)])
         noise = net.noise.index_select(0, torch.cat([batch[f"{name} noise"] for name in names]))
         outputs = net.adapter(rows + self.noise * noise)
         return dict(zip(names, outputs.split([len(batch[name]) for name in names]), strict=True))
 
-    def given_loss(self, net: AdapterNet, features: dict[str, Tensor], batch: Batch) -> dict[str, Tensor]:
+    def given_loss(self, net: Any, features: dict[str, Tensor], batch: Batch) -> dict[str, Tensor]:
         """The cross-entropy of the target images that the user labelled, if there are any."""
         if "given" not in batch:
             return {}
-        losses = [masked_cross_entropy(own(features["target"]), batch["given"]) for own in net.classifiers]
+        losses = [masked_cross_entropy(classify(features["target"]), batch["given"]) for classify in net.classifiers]
         return {"given": torch.stack(losses).sum()}
 
-    def classifier(self, net: AdapterNet, task: Task) -> Classifier:
-        return net.frozen()
+    def classifier(self, net: Any, task: Task) -> Classifier:
+        return mean_of_classifiers(net.adapter, net.classifiers)

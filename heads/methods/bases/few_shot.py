@@ -21,28 +21,28 @@ def agreed_labels(probabilities: Tensor, alpha: float) -> Tensor:
     return labels.masked_fill(confidence <= alpha, -1)
 
 
+def pseudo_label_source(net: Any, task: Task, judges: Sequence[nn.Module], alpha: float) -> None:
+    """Add to `net.labels` the source images on which the `judges` agree. A label, once given, stays."""
+
+    def judge(rows: Tensor) -> Tensor:
+        features = net.adapter(task.source[rows])
+        return agreed_labels(torch.stack([classify(features)[:, :-1].softmax(1) for classify in judges]), alpha)
+
+    waiting = torch.nonzero(net.labels < 0).squeeze(1)
+    net.labels[waiting] = in_blocks(judge, waiting)
+
+
+def pseudo_label_count(net: Any, task: Task) -> dict[str, float]:
+    """For a round's log."""
+    return {"pseudo_labels": int((net.labels >= 0).sum()) - len(task.labelled)}
+
+
 class FewShotNet(AdapterNet):
-    """Its classifiers have C + 1 outputs, with unknown last."""
+    """An `AdapterNet` with C + 1 outputs, unknown last, and the source's (n_source,) `labels` and pseudo-labels."""
 
-    labels: Tensor
-    """(n_source,) labels and pseudo-labels, else -1."""
-
-    def __init__(self, task: Task, classifiers: int = 1) -> None:
-        super().__init__(task.dim, task.classes + 1, classifiers)
-        self.register_buffer("labels", task.labels.clone())
-
-    def pseudo_label(self, task: Task, judges: Sequence[nn.Module], alpha: float) -> None:
-        """Label the source images on which the `judges` agree. A label, once given, stays."""
-
-        def judge(rows: Tensor) -> Tensor:
-            features = self.adapter(task.source[rows])
-            return agreed_labels(torch.stack([own(features)[:, :-1].softmax(1) for own in judges]), alpha)
-
-        waiting = torch.nonzero(self.labels < 0).squeeze(1)
-        self.labels[waiting] = in_blocks(judge, waiting)
-
-    def log(self, task: Task) -> dict[str, float]:
-        return {"pseudo_labels": int((self.labels >= 0).sum()) - len(task.labelled)}
+    def __init__(self, task: Task) -> None:
+        super().__init__(task.dim, task.classes + 1)
+        self.labels = nn.Buffer(task.labels.clone())
 
 
 @dataclass(frozen=True)
@@ -66,6 +66,6 @@ class FewShotMethod(AdapterMethod):
 
     def plan(self, net: Any, task: Task, number: int, rng: np.random.Generator) -> Round:
         if self.pseudo_labels and number:
-            net.pseudo_label(task, list(net.classifiers), self.alpha)
+            pseudo_label_source(net, task, list(net.classifiers), self.alpha)
         batches = self.batches(task, net.labels, rng, self.batch_size)
-        return Round(batches | {"progress": self.progress(task, number)}, net.log(task))
+        return Round(batches | {"progress": self.progress(task, number)}, pseudo_label_count(net, task))

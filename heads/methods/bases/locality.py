@@ -7,11 +7,11 @@ from torch import Tensor, nn
 from torch.nn.functional import normalize
 
 from ...layers import Affine, Root, UnitLength, linear
-from ...numerics.scatter import indicators, inverse_root
+from ...numerics.pca import joint_axes, projection
+from ...numerics.scatter import inverse_root, one_hot
 from ...task import BLOCK, Task, in_blocks
-from ..auto.sample import ROWS_FOR_AXES, joint_axes
-from ..auto.space import projection
 
+ROWS_FOR_AXES = 4096
 SHARPNESS = 10.0
 """Nats for a unit of distance, in the confidences reported. It changes no label."""
 
@@ -37,7 +37,7 @@ class Reduced:
 def reduced(task: Task, components: int, centre_domains: bool) -> Reduced:
     """Unit length, joint PCA and unit length again, about each domain's own mean or about their common one."""
     source, target = task.source[task.labelled], task.target
-    axes = joint_axes(source[:ROWS_FOR_AXES], target[:ROWS_FOR_AXES], components)
+    axes = joint_axes([source[:ROWS_FOR_AXES], target[:ROWS_FOR_AXES]], components)
     means = [
         torch.stack([normalize(block).sum(0) for block in rows.split(BLOCK)]).sum(0) / len(rows)
         for rows in (source, target)
@@ -64,7 +64,7 @@ def locality_axes(rows: Tensor, labels: Tensor, count: int) -> Tensor:
 
     The graph joins every two rows of a class, so its degrees D and Laplacian L follow from the classes' sizes and sums.
     """
-    members = indicators(labels, int(labels.max()) + 1)
+    members = one_hot(labels, int(labels.max()) + 1)
     sums = (members.T @ rows).cpu().double()
     degree = (rows.T @ (rows * members.sum(0)[labels, None])).cpu().double()
     root = inverse_root(degree - sums.T @ sums + torch.eye(len(degree)))

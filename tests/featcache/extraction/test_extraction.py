@@ -187,7 +187,7 @@ def test_a_folder_of_other_things_is_left_alone(stand_in, images, tree, name):
 def test_a_newer_format_is_refused(stand_in, images, out, monkeypatch, writer):
     with monkeypatch.context() as patch:
         patch.setattr("featcache.caches.sealed.FORMAT_VERSION", 2)
-        patch.setattr(f"featcache.{writer}.FORMAT_VERSION", 2)
+        patch.setattr(f"featcache.caches.{writer}.FORMAT_VERSION", 2)
         stand_in.extract(images, out)
     with pytest.raises(InputError, match="Upgrade featcache"):
         stand_in.extract(images, out, overwrite=True)

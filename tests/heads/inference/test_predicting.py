@@ -142,3 +142,15 @@ def test_a_stopped_command_goes_on_and_reads_changed_images_again(painted, tmp_p
 def test_a_gpu_gives_the_processors_answers(painted):
     cpu, gpu = (list(heads.predictions(painted / "run", painted / "target", device=name)) for name in ("cpu", "cuda"))
     assert column(gpu, "label") == column(cpu, "label")
+
+
+def test_a_persons_work_in_the_file_survives_overwrite(painted, tmp_path):
+    run, out = painted / "run", tmp_path / "p.csv"
+    written = heads.predict(run, painted / "target.cache", out).path.read_text()
+    out.write_text(written.replace("unknown_score", "unknown_score,checked by"))
+    with pytest.raises(InputError, match="left untouched"):
+        heads.predict(run, painted / "source.cache", out, overwrite=True)
+    out.write_text(corrected := written.replace(",mug,", ",cup,", 1))
+    heads.predict(run, painted / "source.cache", out, overwrite=True)
+    heads.predict(run, painted / "target.cache", out, overwrite=True)
+    assert [file.read_text() for file in tmp_path.glob("p.edited-*.csv")] == [corrected]

@@ -4,8 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from heads.gradient import Masks
-from heads.methods.bases.dense_head import DenseHead
-from heads.methods.dfr import DFR, histogram_loss, pseudo_label, register
+from heads.methods.dfr import DFR, DenseHead, histogram_loss, pseudo_label, register
 
 
 def normal(*shape, seed=0):

@@ -2,7 +2,7 @@ import pytest
 import torch
 
 import heads
-from heads.runs.result import fit
+from heads.fitting.fit import fit
 
 
 def test_spl_selects_a_growing_share_and_then_everything(task_of):

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 import featcache
 import heads
 from featcache import InputError
-from heads.reporting.charts import Chart, Series, round_numbers
+from heads.panels import Chart, Series, round_numbers
 from heads.reporting.comparisons import _verdict
 from heads.reporting.evidence import Evidence
 from heads.reporting.run_page import run_page

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.nn import functional
 
-from heads.methods.auto.prototypes import most_confident
+from heads.numerics.confidence import most_confident
 from heads.runs.pseudo_labels import CONFIDENT_SHARE, even_out, pseudo_labels, spread
 
 

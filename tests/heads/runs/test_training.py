@@ -1,6 +1,7 @@
 import csv
 import json
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -106,3 +107,40 @@ def test_a_method_in_the_users_file_trains_sweeps_and_predicts_without_it(pair, 
         heads.train(*pair, tmp_path / "run", method=f"{file}:Mine")
     file.unlink()
     assert [row["label"] for row in heads.predictions(tmp_path / "run", pair[1])] == pair[1].labels
+
+
+@pytest.mark.parametrize("name", ["model.safetensors", "predictions.csv"])
+def test_a_changed_file_is_not_taken_for_finished_work(pair, tmp_path, name):
+    file = heads.train(*pair, tmp_path / "run", method="probe").path / name
+    whole = file.read_bytes()
+    file.write_bytes(whole[:100])
+    heads.train(*pair, tmp_path / "run", method="probe")
+    assert file.read_bytes() == whole
+    assert [kept.read_bytes() for kept in file.parent.glob("*.edited-*")] == [whole[:100]]
+
+
+def test_another_versions_run_is_not_passed_off_as_this_ones(pair, tmp_path, monkeypatch):
+    heads.train(*pair, tmp_path / "run", method="probe")
+    monkeypatch.setattr("heads.runs.training.code_version", lambda: "9.9+0")
+    with pytest.raises(InputError, match=r"another version of featcache.*--overwrite"):
+        heads.train(*pair, tmp_path / "run", method="probe")
+
+
+def test_of_two_commands_on_one_folder_the_second_is_refused(pair, tmp_path):
+    with ThreadPoolExecutor(2) as threads:
+        jobs = [threads.submit(heads.train, *pair, tmp_path / "run", method="probe", seed=seed) for seed in (0, 1)]
+    (winner,) = (job.result() for job in jobs if not job.exception())
+    assert heads.open_run(tmp_path / "run").record == winner.record
+    assert any("differ in seed" in str(job.exception()) for job in jobs)
+
+
+def test_a_users_method_offers_panels_that_outlive_its_file(pair, tmp_path):
+    panels = """
+    def panels(self, classifier, source, target):
+        chart = heads.Chart("Lengths", "row", [heads.Series("target", list(range(len(target))), target.norm(dim=1))])
+        return [heads.Panel("lengths", "<Row> lengths", "Of the target.", [chart])]
+"""
+    (file := tmp_path / "my.py").write_text(OWN_METHOD + panels)
+    run = heads.train(*pair, tmp_path / "run", method=f"{file}:Mine")
+    file.unlink()
+    assert '<section id="lengths">\n  <h2>&lt;Row&gt; lengths' in heads.report(run).read_text(encoding="utf-8")

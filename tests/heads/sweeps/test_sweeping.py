@@ -11,6 +11,7 @@ from click.testing import CliRunner
 import heads
 from featcache import InputError
 from featcache_cli.heads import main
+from heads.fitting.engine import Engine
 
 SHORT = {"method": "dfr", "settings": {"steps": 30, "batch_size": 8}}
 
@@ -96,8 +97,8 @@ def test_an_interrupted_sweep_goes_on_to_the_same_result(pair, tmp_path, monkeyp
     with pytest.raises(InputError, match="differ in search_trials"):
         heads.sweep(*pair, tmp_path / "resumed", trials=11, **SHORT)
     whole = heads.sweep(*pair, tmp_path / "whole", trials=10, **SHORT)
-    started, start = [], heads.fitting.engine.Engine.start
-    monkeypatch.setattr(heads.fitting.engine.Engine, "start", lambda *own: started.append(own) or start(*own))
+    started, start = [], Engine.start
+    monkeypatch.setattr(Engine, "start", lambda *own: started.append(own) or start(*own))
     for _ in range(2):
         assert outcome(heads.sweep(*pair, tmp_path / "resumed", trials=10, **SHORT)) == outcome(whole)
         assert 2 <= len(started) <= 4
@@ -157,3 +158,20 @@ def test_every_method_can_be_searched(pair, tmp_path, method):
 def test_a_cluster_equals_a_local_sweep_though_a_worker_dies(pair, tmp_path, failing_cluster):
     spread = heads.sweep(*pair, tmp_path / "spread", trials=12, **SHORT, **failing_cluster())
     assert outcome(spread) == outcome(heads.sweep(*pair, tmp_path / "whole", trials=12, **SHORT))
+
+
+def test_a_stopped_overwrite_keeps_its_trials_and_never_answers_with_the_old_model(pair, tmp_path, monkeypatch):
+    def interrupt(what, done, total):
+        if done >= 2:
+            raise KeyboardInterrupt
+
+    out, options = tmp_path / "sweep", {"grid": {"lr": [1e-3, 2e-3, 3e-3]}, "overwrite": True, **SHORT}
+    heads.sweep(*pair, out, method="probe", grid={"c": [1, 2]})
+    with pytest.raises(KeyboardInterrupt):
+        heads.sweep(*pair, out, progress=interrupt, **options)
+    for run in (out, out / "best"):
+        with pytest.raises(InputError, match="not a finished sweep"):
+            heads.predictions(run, pair[1])
+    started, start = [], Engine.start
+    monkeypatch.setattr(Engine, "start", lambda *arguments: started.append(arguments) or start(*arguments))
+    assert heads.sweep(*pair, out, **options).best.record["method"] == "dfr" and len(started) == 1

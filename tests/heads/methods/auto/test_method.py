@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import heads
-from heads.runs.result import fit
+from heads.fitting.fit import fit
 
 AUTO = heads.find_method("auto")
 FIVE = (30,) * 5

@@ -7,8 +7,8 @@ from torch.nn import functional
 
 import heads
 from heads.fitting.engine import Engine
-from heads.methods.bases.adapter import RADIUS, AdapterNet, component_fronts, draw_balanced
-from heads.runs.result import fit
+from heads.fitting.fit import fit
+from heads.methods.bases.adapter import RADIUS, AdapterNet, draw_balanced, joint_components
 
 NAMES = ["fosdanet", "osbp", "sta", "dann", "mmd", "coral"]
 
@@ -27,13 +27,13 @@ def test_classes_are_drawn_equally_often():
 def test_fronts_ignore_scale_and_empty_columns(task_of):
     task, _ = task_of()
     changed = task.through(*[lambda rows: 1e4 * functional.pad(rows, (0, 100))] * 2)
-    first, second = (own.through(*component_fronts(own, 4, centre=True)) for own in (task, changed))
+    first, second = (own.through(*joint_components(own, 4, centre=True)) for own in (task, changed))
     torch.testing.assert_close(first.target, second.target, atol=1e-3, rtol=0)
 
 
 def test_centring_brings_the_domains_closer(task_of):
     task, _ = task_of()
-    mapped = (task.through(*component_fronts(task, 8, centre)) for centre in (True, False))
+    mapped = (task.through(*joint_components(task, 8, centre)) for centre in (True, False))
     centred, plain = ((own.source.mean(0) - own.target.mean(0)).norm() for own in mapped)
     assert centred < 0.6 * plain
 

@@ -5,9 +5,9 @@ import torch
 from torch import nn
 
 import heads
+from heads.fitting.fit import fit
 from heads.layers import linear
-from heads.methods.bases.few_shot import FewShotNet, agreed_labels
-from heads.runs.result import fit
+from heads.methods.bases.few_shot import FewShotNet, agreed_labels, pseudo_label_source
 
 
 def test_a_pseudo_label_needs_every_classifier_confident_of_one_class():
@@ -23,7 +23,7 @@ def test_labels_stay_once_given_and_ignore_the_unknown_output(task_of):
     net = FewShotNet(task)
     for logits, expected in ([0, 1, 0], [0, -1, 1, -1]), ([0, 9, 20], [0, 1, 1, 1]), ([9, 0, 0], [0, 1, 1, 1]):
         judge: nn.Module = linear(torch.zeros(3, task.dim), torch.tensor(logits))
-        net.pseudo_label(task, [judge], 0.95)
+        pseudo_label_source(net, task, [judge], 0.95)
         assert net.labels.tolist() == expected
     assert task.labels.tolist() == [0, -1, 1, -1]
 

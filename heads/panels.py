@@ -1,9 +1,11 @@
-"""Charts as plain geometry, which parts.html draws as SVG."""
+"""Charts, and the panels that a method adds to its report. They are plain geometry, which the report draws as SVG."""
 
+import dataclasses
+import json
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -71,6 +73,35 @@ class Chart:
         else:
             marks = [(value, f"{value:g}") for value in round_numbers(low, high)]
         return [(self._place(np.full((1, 2), value))[0][axis], text) for value, text in marks]
+
+
+@dataclass(frozen=True)
+class Panel:
+    """A section of a run's report. `key` is its anchor on the page."""
+
+    key: str
+    title: str
+    text: str = ""
+    charts: Sequence[Chart] = ()
+
+    def to_record(self) -> dict[str, Any]:
+        return json.loads(json.dumps(dataclasses.asdict(self), default=lambda values: values.tolist()))
+
+    @classmethod
+    def from_record(cls, record: dict[str, Any]) -> "Panel":
+        charts = [Chart(**chart | {"series": [Series(**one) for one in chart["series"]]}) for chart in record["charts"]]
+        return cls(record["key"], record["title"], record["text"], charts)
+
+
+def histogram_chart(title: str, samples: Mapping[str, Any], bins: int) -> Chart:
+    """A histogram, in percent, of each named array's or tensor's values, over their common range."""
+    arrays = {name: np.asarray(values).ravel() for name, values in samples.items()}
+    edges = np.histogram_bin_edges(np.concatenate(list(arrays.values())), bins)
+    series = []
+    for colour, (name, values) in enumerate(arrays.items()):
+        shares = 100 * np.histogram(values, edges)[0] / len(values)
+        series.append(Series(name, edges.repeat(2)[1:-1], shares.repeat(2), colour=colour))
+    return Chart(title, "value", series, from_zero=True)
 
 
 def round_numbers(low: float, high: float, most: int = 6) -> list[float]:

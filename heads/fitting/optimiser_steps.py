@@ -9,7 +9,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from itertools import compress
-from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor, nn
@@ -18,30 +17,20 @@ from torch.optim.sgd import sgd
 
 from ..gradient import Batch, GradientMethod
 from ..task import Task
-
-if TYPE_CHECKING:
-    from .engine import Trial
-
-Moments = list[list[Tensor]]
-"""The optimiser's state: for each kind of moment, one tensor a parameter."""
+from .state import Moments, TrainingState
 
 _GRAPH_WARM_UP = 3
 
 
 @dataclass(frozen=True)
-class Schedule:
+class RoundPlan:
     """One trial's round: (steps, ...) batches, and what each step multiplies the rates by."""
 
     batches: Batch
-    pace: list[float]
+    lr_factors: list[float]
 
 
-def new_moments(method: GradientMethod, net: nn.Module) -> Moments:
-    kinds = 2 if method.optimiser == "adam" else 1
-    return [[torch.zeros_like(parameter) for parameter in net.parameters()] for _ in range(kinds)]
-
-
-class _Descent:
+class _Optimiser:
     """A fused optimiser over fixed tensors. The functional form spares every run the import of torch's compiler."""
 
     def __init__(self, kind: str, weights: list[Tensor], moments: Moments, steps: int) -> None:
@@ -87,32 +76,33 @@ def _gradients(losses: Tensor, parameters: Sequence[Tensor]) -> list[Tensor]:
     return list(torch.autograd.grad(losses.sum(), parameters, materialize_grads=True))
 
 
-def run_alone(trial: Trial, task: Task, schedule: Schedule) -> dict[str, float]:
+def run_alone(state: TrainingState, task: Task, plan: RoundPlan) -> dict[str, float]:
     """Take one trial through a round, and return its mean losses.
 
     If the task's features are bfloat16, the step works on rounded copies of the weight matrices. They and the
     float32 gradients are allocated once: autocast's fresh copies cost as much in page faults as the products do.
     """
-    method, bfloat16 = trial.method, task.source_views.dtype == torch.bfloat16
-    names, parameters = zip(*trial.net.named_parameters(), strict=True)
+    method, bfloat16 = state.method, task.source_views.dtype == torch.bfloat16
+    names, parameters = zip(*state.net.named_parameters(), strict=True)
     weights = [parameter.data for parameter in parameters]
     gradients = [torch.zeros_like(weight) for weight in weights]
-    descents = {}
+    optimisers = {}
     for rate in set(map(method.rate, names)):
         at_rate = [method.rate(name) == rate for name in names]
-        own, own_gradients, *moments = (list(compress(kind, at_rate)) for kind in (weights, gradients, *trial.moments))
-        descents[rate] = partial(_Descent(method.optimiser, own, moments, trial.steps), own_gradients)
-    rounded = [(own, weight) for own, weight in zip(parameters, weights, strict=True) if bfloat16 and own.dim() > 1]
+        moments = [list(compress(kind, at_rate)) for kind in state.moments]
+        optimiser = _Optimiser(method.optimiser, list(compress(weights, at_rate)), moments, state.steps)
+        optimisers[rate] = partial(optimiser, list(compress(gradients, at_rate)))
+    rounded = [(parameter, parameter.data) for parameter in parameters if bfloat16 and parameter.dim() > 1]
     for parameter, weight in rounded:
         parameter.data = weight.bfloat16()
     history = []
-    for pace, *columns in zip(schedule.pace, *schedule.batches.values(), strict=True):
+    for lr_factor, *columns in zip(plan.lr_factors, *plan.batches.values(), strict=True):
         with torch.autocast("cpu", torch.bfloat16, enabled=bfloat16):
-            terms = method.loss(trial.net, task, dict(zip(schedule.batches, columns, strict=True)))
+            terms = method.loss(state.net, task, dict(zip(plan.batches, columns, strict=True)))
         losses = torch.stack(list(terms.values()))
         torch._foreach_copy_(gradients, _gradients(losses, parameters))
-        for rate, descend in descents.items():
-            descend(rate * pace)
+        for rate, optimise in optimisers.items():
+            optimise(rate * lr_factor)
         for parameter, weight in rounded:
             parameter.data.copy_(weight)
         history.append(losses.detach())
@@ -134,40 +124,40 @@ class _Loss(nn.Module):
         return method.loss(self.net, self.task, batch)
 
 
-def run_stacked(trials: Sequence[Trial], task: Task, schedules: Sequence[Schedule]) -> list[dict[str, float]]:
+def run_stacked(states: Sequence[TrainingState], task: Task, plans: Sequence[RoundPlan]) -> list[dict[str, float]]:
     """Take trials of one shape through a round along a trial axis, and return each one's mean losses.
 
     The step reads its number from the device and waits for nothing, so a GPU replays it as one CUDA graph.
     """
-    method, device = trials[0].method, task.device
-    loss = _Loss(method, trials[0].net, task)
-    parameters, buffers = torch.func.stack_module_state([trial.net for trial in trials])
-    state = {f"net.{name}": tensor for name, tensor in (parameters | buffers).items()}
+    method, device = states[0].method, task.device
+    loss = _Loss(method, states[0].net, task)
+    parameters, buffers = torch.func.stack_module_state([state.net for state in states])
+    tensors = {f"net.{name}": tensor for name, tensor in (parameters | buffers).items()}
     floats = {
-        name: torch.tensor([trial.method.settings[name] for trial in trials], device=device)
+        name: torch.tensor([state.method.settings[name] for state in states], device=device)
         for name, value in method.settings.items()
         if isinstance(value, float)
     }
-    batches = {name: torch.stack([own.batches[name] for own in schedules], 1) for name in schedules[0].batches}
-    pace = torch.tensor([own.pace for own in schedules], device=device).T
-    rates = [torch.tensor([trial.method.rate(name) for trial in trials], device=device) for name in parameters]
+    batches = {name: torch.stack([plan.batches[name] for plan in plans], 1) for name in plans[0].batches}
+    lr_factors = torch.tensor([plan.lr_factors for plan in plans], device=device).T
+    rates = [torch.tensor([state.method.rate(name) for state in states], device=device) for name in parameters]
     moments = [
-        [torch.stack(own) for own in zip(*kind, strict=True)]
-        for kind in zip(*(trial.moments for trial in trials), strict=True)
+        [torch.stack(of_parameter) for of_parameter in zip(*kind, strict=True)]
+        for kind in zip(*(state.moments for state in states), strict=True)
     ]
     # The optimiser has one rate, so it moves zeros at rate 1, and each trial takes its own share of that move.
     moves = [torch.zeros_like(parameter) for parameter in parameters.values()]
-    descend = _Descent(method.optimiser, moves, moments, trials[0].steps)
+    optimise = _Optimiser(method.optimiser, moves, moments, states[0].steps)
     number = torch.zeros(1, dtype=torch.long, device=device)
-    totals: dict[str, Tensor] = defaultdict(lambda: torch.zeros(len(trials), device=device))
+    totals: dict[str, Tensor] = defaultdict(lambda: torch.zeros(len(states), device=device))
 
     def step() -> None:
         batch = {name: column.index_select(0, number)[0] for name, column in batches.items()}
-        terms = torch.vmap(lambda own, *inputs: torch.func.functional_call(loss, own, inputs))(state, floats, batch)
+        terms = torch.vmap(lambda one, *inputs: torch.func.functional_call(loss, one, inputs))(tensors, floats, batch)
         gradients = _gradients(torch.stack(list(terms.values())), list(parameters.values()))
-        descend([gradient.contiguous() for gradient in gradients], 1.0)
+        optimise([gradient.contiguous() for gradient in gradients], 1.0)
         with torch.no_grad():
-            now = pace.index_select(0, number)[0]
+            now = lr_factors.index_select(0, number)[0]
             for parameter, move, rate in zip(parameters.values(), moves, rates, strict=True):
                 parameter.addcmul_(move, (rate * now).view(-1, *[1] * (move.dim() - 1)))
             torch._foreach_zero_(moves)
@@ -175,15 +165,15 @@ def run_stacked(trials: Sequence[Trial], task: Task, schedules: Sequence[Schedul
                 totals[name] += term
             number.add_(1)
 
-    _repeat(step, len(pace), device)
+    _repeat(step, len(lr_factors), device)
     with torch.no_grad():
-        for index, trial in enumerate(trials):
-            for name, tensor in (*trial.net.named_parameters(), *trial.net.named_buffers()):
-                tensor.copy_(state[f"net.{name}"][index])
-            for own, kind in zip(trial.moments, moments, strict=True):
-                torch._foreach_copy_(own, [moment[index] for moment in kind])
-    means = {name: (total / len(pace)).tolist() for name, total in totals.items()}
-    return [{name: values[index] for name, values in means.items()} for index in range(len(trials))]
+        for index, state in enumerate(states):
+            for name, tensor in (*state.net.named_parameters(), *state.net.named_buffers()):
+                tensor.copy_(tensors[f"net.{name}"][index])
+            for alone, stacked in zip(state.moments, moments, strict=True):
+                torch._foreach_copy_(alone, [moment[index] for moment in stacked])
+    means = {name: (total / len(lr_factors)).tolist() for name, total in totals.items()}
+    return [{name: values[index] for name, values in means.items()} for index in range(len(states))]
 
 
 def _repeat(step: Callable[[], None], times: int, device: torch.device) -> None:

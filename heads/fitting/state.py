@@ -1,0 +1,36 @@
+"""What the engine keeps of a trial between rounds."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from ..gradient import GradientMethod
+
+Moments = list[list[Tensor]]
+"""The optimiser's state: for each kind of moment, one tensor a parameter."""
+
+
+@dataclass
+class TrainingState:
+    """One seed of a trial, whole, so that it can stop between rounds and go on elsewhere."""
+
+    method: GradientMethod
+    net: nn.Module
+    rng: np.random.Generator
+    moments: Moments
+    steps: int = 0
+    history: list[dict[str, Any]] = field(default_factory=list)
+    diverged: bool = False
+
+    def to(self, device: torch.device | str) -> "TrainingState":
+        self.net.to(device)
+        self.moments = [[moment.to(device) for moment in kind] for kind in self.moments]
+        return self
+
+
+def new_moments(method: GradientMethod, net: nn.Module) -> Moments:
+    kinds = 2 if method.optimiser == "adam" else 1
+    return [[torch.zeros_like(parameter) for parameter in net.parameters()] for _ in range(kinds)]

@@ -1,0 +1,14 @@
+"""Choosing pseudo-labels by their confidence."""
+
+import torch
+from torch import Tensor
+
+
+def most_confident(confidence: Tensor, labels: Tensor, share: float) -> Tensor:
+    """(n,) `labels`, with -1 for all but the most confident `share` of each class, rounded up."""
+    order = confidence.argsort(descending=True, stable=True)
+    ordered, by_class = labels[order].sort(stable=True)
+    first, last = (torch.searchsorted(ordered, ordered, right=right) for right in (False, True))
+    kept = torch.empty_like(labels, dtype=torch.bool)
+    kept[order[by_class]] = torch.arange(len(labels), device=labels.device) - first < share * (last - first)
+    return labels.masked_fill(~kept, -1)
