@@ -22,7 +22,7 @@ from torchvision.datasets import ImageFolder
 
 import featcache
 from benchmarks.harness import BACKBONES, DATA, DOMAINS, print_table
-from featcache.backbones.weights import timm_name
+from featcache.backbones.names import timm_name
 
 TRANSFORM = transforms.Compose(
     [

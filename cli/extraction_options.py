@@ -5,11 +5,11 @@ from typing import Any
 
 import click
 
-from featcache import CROPS, PRECISIONS
+from featcache import CROPS, INTERPOLATIONS, PRECISIONS, RECIPE_OPTIONS
 
 Decorator = Callable[[Any], Any]
 
-EXTRACTION_OPTIONS = ("backbone", "weights", "size", "crop", "precision", "views", "own_statistics", "root", "classes")
+EXTRACTION_OPTIONS = (*RECIPE_OPTIONS, "root", "classes")
 
 
 def together(*options: Decorator) -> Decorator:
@@ -22,10 +22,15 @@ def together(*options: Decorator) -> Decorator:
 
 
 network_options = together(
-    click.option("--backbone", help="resnet50, resnet101 or any timm name.  [default: the method's; else resnet50]"),
+    click.option(
+        "--backbone",
+        help="siglip, dinov2-small, dinov2-base, resnet50, resnet101 or any timm name.  "
+        "[default: the method's; else resnet50]",
+    ),
     click.option("--weights", metavar="FILE", help="Local weights for the backbone, such as `finetune` writes."),
-    click.option("--size", type=int, help="The side of the backbone's input, in pixels.  [default: 224]"),
+    click.option("--size", type=int, help="The side of the backbone's input, in pixels.  [default: its own]"),
     click.option("--crop", type=click.Choice(CROPS), help="none keeps the whole frame.  [default: none]"),
+    click.option("--interpolation", type=click.Choice(INTERPOLATIONS), help="[default: the backbone's own]"),
 )
 
 backbone_options = together(

@@ -83,14 +83,16 @@ def export(cache: Path, out: Path, layer: str, overwrite: bool) -> Outcome:
 @click.argument("cache", type=PATH)
 def info(cache: Path) -> Outcome:
     """Show what a CACHE holds, and what made it."""
-    summary = featcache.open_cache(cache).summary()
+    opened = featcache.open_cache(cache)
+    summary = opened.summary()
     lines = {"Rows": _contents(summary), "From": summary["origin"]}
     if summary["classes"]:
         lines["Classes"] = featcache.some((f"{name} ({n:,})" for name, n in summary["classes"].items()), 100)
     lines["Layers"] = ", ".join(f"{name} ({width})" for name, width in summary["layers"].items())
-    if recipe := summary["recipe"]:
+    if opened.recipe:
+        recipe = vars(opened.recipe)
         lines["Backbone"] = f"{recipe['backbone']}, weights {recipe['weights_hash'][:12]}"
-        shown = ("size", "crop", "precision", "views", "own_statistics")
+        shown = ("size", "crop", "interpolation", "precision", "views", "own_statistics")
         lines["Settings"] = ", ".join(f"{name.replace('_', ' ')} {recipe[name]}".lower() for name in shown)
         if recipe["seen"]:
             lines["Fine-tuned"] = f"on the labels of {len(recipe['seen']):,} images"

@@ -6,7 +6,9 @@ from .atomic import write_bytes as write_bytes
 from .backbones.batch_norm import estimate_statistics as estimate_statistics
 from .backbones.encoder import Encoder as Encoder
 from .backbones.recipe import CROPS as CROPS
+from .backbones.recipe import INTERPOLATIONS as INTERPOLATIONS
 from .backbones.recipe import PRECISIONS as PRECISIONS
+from .backbones.recipe import RECIPE_OPTIONS as RECIPE_OPTIONS
 from .backbones.recipe import Recipe as Recipe
 from .backbones.recipe import make_recipe as make_recipe
 from .backbones.recipe_weights import restore_weights as restore_weights

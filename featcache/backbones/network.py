@@ -10,9 +10,9 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from ..errors import InputError
+from .names import timm_name
 from .recipe import LAYERS, Arrays, Recipe
 from .recipe_weights import weights_file
-from .weights import timm_name
 
 DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
 # Fine-tuned weights keep their classifier under this prefix; features do not use it.

@@ -10,20 +10,33 @@ from typing import TYPE_CHECKING, Any
 
 from ..devices import cpu_has, device_name
 from ..errors import InputError
-from .weights import adopt, download, full_name, sha256
+from .names import full_name, model_of, short_name
+from .weights import adopt, published_weights, sha256
 
 if TYPE_CHECKING:
     import numpy as np
 
 DEFAULT_BACKBONE = "resnet50"
 CROPS = ("none", "center")
+INTERPOLATIONS = ("bilinear", "bicubic")
 PRECISIONS = ("fp32", "bf16", "fp16", "int8")
 SIZES = range(32, 2049)
 VIEWS = range(1, 33)
+RECIPE_OPTIONS = ("backbone", "weights", "size", "crop", "interpolation", "precision", "views", "own_statistics")
 LAYERS = ("pooled", "logits")
 PLAIN_RESNET = re.compile(r"resnet(18|34|50|101|152)(\.(tv|tv2|a1|a2|a3)_in1k)?")
 # The weights whose int8 features were measured to stand in for fp32's: ResNet-50, IMAGENET1K_V1.
 INT8_MEASURED = "5d061a3c593d795bfe682d9b152bafbcf550579873492def3515b46db1189888"
+
+_CHOICES: dict[str, range | tuple[str, ...]] = {
+    "size": SIZES,
+    "views": VIEWS,
+    "crop": CROPS,
+    "precision": PRECISIONS,
+    "interpolation": INTERPOLATIONS,
+}
+# A record leaves these out at their defaults, so that the keys and fingerprints of stored features hold.
+_OPTIONAL = ("interpolation", "revision")
 
 Arrays = dict[str, "np.ndarray"]
 
@@ -33,7 +46,7 @@ class Recipe:
     """How features are made. Build one with `make_recipe`.
 
     Attributes:
-        backbone: resnet50, resnet101 or a timm name.
+        backbone: A short name, such as resnet50 or siglip, or a timm name.
         weights_hash: SHA-256 of the weights' safetensors file.
         size: Side of the square that the backbone sees, in pixels.
         crop: "none" keeps the whole frame; "center" keeps the central seven eighths of each side.
@@ -43,6 +56,8 @@ class Recipe:
         published: Whether the weights can be downloaded by the backbone's name.
         base_hash: For weights that featcache fine-tuned, the hash of those it first started from.
         seen: Content hashes of the images whose true labels any fine-tuning saw.
+        interpolation: The filter that resizes pictures.
+        revision: The commit on the hub from which published weights came, if known.
     """
 
     backbone: str
@@ -55,14 +70,16 @@ class Recipe:
     published: bool = True
     base_hash: str = ""
     seen: tuple[str, ...] = field(default=(), repr=False)
+    interpolation: str = "bilinear"
+    revision: str = field(default="", compare=False, repr=False)
 
     def __post_init__(self) -> None:
-        for name, allowed in (("size", SIZES), ("views", VIEWS), ("crop", CROPS), ("precision", PRECISIONS)):
+        for name, allowed in _CHOICES.items():
             if (value := getattr(self, name)) not in allowed:
                 choice = f"{allowed[0]} to {allowed[-1]}" if isinstance(allowed, range) else " or ".join(allowed)
                 raise InputError(f"--{name} cannot be {value!r}. Give {choice}.")
-        # Both come from stored files and go into paths and timm, which also takes URLs and folders.
-        if not re.fullmatch(r"[\w.-]+", self.backbone) or not re.fullmatch(r"\w+", self.weights_hash):
+        # These come from stored files and go into paths and timm, which also takes URLs and folders.
+        if not re.fullmatch(r"[\w.-]+", self.backbone) or not re.fullmatch(r"\w+", self.weights_hash + self.revision):
             raise InputError(f"{self.backbone!r} with hash {self.weights_hash!r} does not name a backbone.")
         if self.precision == "int8" and not PLAIN_RESNET.fullmatch(self.backbone):
             raise InputError(f"int8 is for plain ResNets, not {self.backbone}. Leave out --precision.")
@@ -74,7 +91,10 @@ class Recipe:
 
     def to_record(self) -> dict[str, Any]:
         """The recipe as plain JSON values."""
-        return {**vars(self), "seen": list(self.seen)}
+        record = {**vars(self), "seen": list(self.seen)}
+        return {
+            name: value for name, value in record.items() if name not in _OPTIONAL or value != getattr(Recipe, name)
+        }
 
     @classmethod
     def from_record(cls, record: dict[str, Any]) -> Recipe:
@@ -83,7 +103,9 @@ class Recipe:
 
     def mismatch(self, other: Recipe) -> str | None:
         """Why features made by the two recipes cannot be used together; None if they can."""
-        for name in ("backbone", "size", "crop"):
+        if short_name(self.backbone) != short_name(other.backbone):
+            return f"--backbone differs ({self.backbone} and {other.backbone})"
+        for name in ("size", "crop", "interpolation"):
             if getattr(self, name) != getattr(other, name):
                 return f"--{name} differs ({getattr(self, name)} and {getattr(other, name)})"
         if self.weights_hash != other.weights_hash:
@@ -99,6 +121,7 @@ def make_recipe(
     weights: str | Path | None = None,
     size: int | None = None,
     crop: str | None = None,
+    interpolation: str | None = None,
     precision: str | None = None,
     views: int | None = None,
     own_statistics: bool | None = None,
@@ -107,35 +130,56 @@ def make_recipe(
 ) -> Recipe:
     """A recipe from a user's options. What is None comes from `like`, or else is the default.
 
-    Naming `like`'s own backbone keeps its weights. Fine-tuned weights name their backbone themselves.
+    Naming `like`'s own backbone keeps its weights. Another backbone brings its own size and interpolation.
+    Fine-tuned weights name their backbone themselves.
     """
-    if backbone is not None and not (like and backbone == like.backbone):
-        backbone = full_name(backbone)
-    network: dict[str, Any] = {}
-    if weights is not None:
-        weights_hash, notes = adopt(Path(weights))
-        if backbone and backbone != notes.get("backbone", backbone):
-            raise InputError(f"{weights} holds {notes['backbone']}, not {backbone}. Leave out --backbone.")
-        backbone = backbone or notes.get("backbone")
-        if not (like and like.weights_hash == weights_hash):
-            network = {
-                "weights_hash": weights_hash,
-                "published": False,
-                "base_hash": notes.get("base_hash", ""),
-                "seen": tuple(notes.get("seen", ())),
-            }
-            size = size if like or size is not None else notes.get("size")
-    backbone = backbone or (like.backbone if like else DEFAULT_BACKBONE)
-    same_backbone = like is not None and like.backbone == backbone
-    if weights is None and not same_backbone:
-        network = {"weights_hash": sha256(download(backbone)), "published": True, "base_hash": "", "seen": ()}
-    options = {"size": size, "crop": crop, "views": views, "own_statistics": own_statistics}
-    given = {"backbone": backbone, **network, **{k: v for k, v in options.items() if v is not None}}
-    given["precision"] = precision or (like.precision if like and not network else "fp32")
+    network = _network(backbone, weights, like)
+    options = {
+        "size": size,
+        "crop": crop,
+        "interpolation": interpolation,
+        "precision": precision,
+        "views": views,
+        "own_statistics": own_statistics,
+    }
+    given: dict[str, Any] = network | {name: value for name, value in options.items() if value is not None}
+    if network:
+        given.setdefault("precision", "fp32")
     recipe = dataclasses.replace(like, **given) if like else Recipe(**given)
     if precision is None and network:
         return dataclasses.replace(recipe, precision=_fastest_precision(recipe, device))
     return recipe
+
+
+def _network(backbone: str | None, weights: str | Path | None, like: Recipe | None) -> dict[str, Any]:
+    """The fields of a recipe that a choice of backbone and weights changes; none if they are `like`'s."""
+    if backbone is not None and not (like and backbone == like.backbone):
+        backbone = full_name(backbone)
+    weights_hash, notes = adopt(Path(weights)) if weights is not None else ("", {})
+    if backbone and short_name(backbone) != short_name(notes.get("backbone", backbone)):
+        raise InputError(f"{weights} holds {notes['backbone']}, not {backbone}. Leave out --backbone.")
+    backbone = notes.get("backbone") or backbone or (like.backbone if like else DEFAULT_BACKBONE)
+    if like and short_name(like.backbone) == short_name(backbone):
+        if weights_hash in ("", like.weights_hash):
+            return {}
+        network = {}
+    elif "size" in notes:
+        interpolation = notes.get("interpolation", Recipe.interpolation)
+        network = {"backbone": backbone, "size": notes["size"], "interpolation": interpolation}
+    else:
+        model = model_of(backbone)
+        network = {"backbone": backbone, "size": model.size, "interpolation": model.interpolation}
+    revision = ""
+    if weights is None:
+        path, revision = published_weights(backbone)
+        weights_hash = sha256(path)
+    return network | {
+        "weights_hash": weights_hash,
+        "published": weights is None,
+        "revision": revision,
+        "base_hash": notes.get("base_hash", ""),
+        "seen": tuple(notes.get("seen", ())),
+    }
 
 
 def _fastest_precision(recipe: Recipe, device: str | None) -> str:

@@ -3,8 +3,10 @@
 from pathlib import Path
 
 from ..errors import InputError
+from .hub import cached_file
+from .names import model_of
 from .recipe import Recipe
-from .weights import adopt, copy_weights, download, sha256, stored_path
+from .weights import adopt, as_safetensors, link_weights, published_weights, sha256, stored_path
 
 RUN_FILE = "backbone.safetensors"
 
@@ -18,7 +20,7 @@ def weights_file(recipe: Recipe) -> Path:
                 f"These features need {recipe.backbone} weights from a file (SHA-256 "
                 f"{recipe.weights_hash[:12]}), which this machine has not seen. Give it with --weights."
             )
-        path = download(recipe.backbone)
+        path = _published_file(recipe)
     if sha256(path) != recipe.weights_hash:
         raise InputError(
             f"{path} is damaged, or is not the version that made these features (SHA-256 "
@@ -27,10 +29,19 @@ def weights_file(recipe: Recipe) -> Path:
     return path
 
 
+def _published_file(recipe: Recipe) -> Path:
+    """The same weights downloaded at another revision spare the network."""
+    model = model_of(recipe.backbone)
+    latest = cached_file(model.repository, model.files) if model.repository else None
+    if latest and sha256(as_safetensors(latest)) == recipe.weights_hash:
+        return as_safetensors(latest)
+    return published_weights(recipe.backbone, recipe.revision)[0]
+
+
 def store_weights(recipe: Recipe, folder: Path) -> None:
-    """Copy weights that cannot be downloaded into a run's folder, so that it works on any machine."""
+    """Put weights that cannot be downloaded in a run's folder, so that it works on any machine."""
     if not recipe.published:
-        copy_weights(weights_file(recipe), folder / RUN_FILE)
+        link_weights(weights_file(recipe), folder / RUN_FILE)
 
 
 def restore_weights(recipe: Recipe, folder: Path) -> None:

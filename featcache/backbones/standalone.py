@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from ..images.decoding import view_boxes
-from ..images.device_decoding import resampling
+from ..images.resampling import resampling, resize
 from .network import load_backbone
 from .recipe import Arrays, Recipe
 
@@ -22,15 +23,16 @@ class StandaloneBackbone(nn.Module):
         self.backbone = load_backbone(recipe, statistics)
         self.layer, boxes = self.backbone.layers.index(layer), view_boxes(recipe)
         self.input_size = round(recipe.size / min(right - left for (left, _, right, _), _ in boxes))
-        rows, columns, cpu = [], [], torch.device("cpu")
+        rows, columns = [], []
         for (left, top, right, bottom), mirrored in boxes:
-            rows.append(resampling(self.input_size, top, bottom, recipe.size, cpu))
-            across = resampling(self.input_size, left, right, recipe.size, cpu)
-            columns.append((across.flip(0) if mirrored else across).T)
-        self.rows, self.columns = nn.Buffer(torch.stack(rows)[:, None]), nn.Buffer(torch.stack(columns)[:, None])
+            rows.append(resampling(self.input_size, top, bottom, recipe.size, recipe.interpolation))
+            across = resampling(self.input_size, left, right, recipe.size, recipe.interpolation)
+            columns.append((across[::-1] if mirrored else across).T)
+        self.rows = nn.Buffer(torch.from_numpy(np.stack(rows))[:, None])
+        self.columns = nn.Buffer(torch.from_numpy(np.stack(columns))[:, None])
         self.eval()
 
     def forward(self, images: Tensor) -> Tensor:
-        views = self.rows @ images.permute(0, 3, 1, 2).float()[:, None] @ self.columns
+        views = resize(images.permute(0, 3, 1, 2).float()[:, None], self.rows, self.columns)
         features = self.backbone(views.flatten(0, 1).permute(0, 2, 3, 1))[self.layer]
         return features.unflatten(0, (-1, len(self.rows))).mean(1)

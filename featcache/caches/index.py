@@ -54,6 +54,8 @@ class Index:
 
 def features_key(recipe: dict[str, Any] | None, statistics: Statistics | None) -> str:
     """A name for what computes features: shards are interchangeable when theirs agree."""
+    if recipe:  # The weights' hash says what they are, whichever commit they came from.
+        recipe = {name: value for name, value in recipe.items() if name != "revision"}
     parts = [json.dumps(recipe, sort_keys=True).encode()]
     for name, values in sorted((statistics or {}).items()):
         parts += [name.encode(), np.asarray(values).tobytes()]

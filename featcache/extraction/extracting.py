@@ -36,6 +36,7 @@ def extract(
     weights: str | Path | None = None,
     size: int | None = None,
     crop: str | None = None,
+    interpolation: str | None = None,
     precision: str | None = None,
     views: int | None = None,
     own_statistics: bool | None = None,
@@ -58,7 +59,7 @@ def extract(
     Args:
         images: A folder, a list file or a CSV table; `root`, `labels` and `classes` are as in `list_images`.
         out: The cache's folder.
-        backbone, weights, size, crop, precision, views, own_statistics, like: As in `make_recipe`.
+        backbone, weights, size, crop, interpolation, precision, views, own_statistics, like: As in `make_recipe`.
         statistics: Batch-norm statistics to use in place of estimating them, under `own_statistics`.
         reuse: Other caches, whose features a new cache takes where they fit.
         overwrite: Replace a cache of other images or settings, and try unreadable images again.
@@ -83,6 +84,7 @@ def extract(
         weights=weights,
         size=size,
         crop=crop,
+        interpolation=interpolation,
         precision=precision,
         views=views,
         own_statistics=own_statistics,
@@ -100,7 +102,7 @@ def extract(
         inventory = Inventory(scan.root, store.index)
         found: Iterable[Image | None] = inventory.take(scan)
         if not overwrite and store.settings and shard_files(store.path):
-            _refuse_other_recipe(store.path, store.settings["recipe"], settings["recipe"])
+            _refuse_other_recipe(store.path, store.settings["recipe"], recipe)
             if (store.settings["origin"], store.settings["listing"]["root"]) != (settings["origin"], listing["root"]):
                 found = list(found)
                 _refuse_other_images(store, scan.images, inventory.columns()[0])
@@ -125,14 +127,14 @@ def extract(
     return cache
 
 
-def _refuse_other_recipe(out: Path, earlier: dict[str, Any] | None, recipe: dict[str, Any]) -> None:
+def _refuse_other_recipe(out: Path, earlier: dict[str, Any] | None, recipe: Recipe) -> None:
     if earlier is None:
         raise InputError(f"{out} holds imported features. Choose another --out, or add --overwrite.")
-    earlier = Recipe.from_record(earlier).to_record()
+    earlier = vars(Recipe.from_record(earlier))
     changes = [
         "other weights" if name == "weights_hash" else f"{name} {earlier[name]}, not {value}"
-        for name, value in recipe.items()
-        if value != earlier[name] and name not in ("seen", "published")
+        for name, value in vars(recipe).items()
+        if value != earlier[name] and name not in ("seen", "published", "revision")
     ]
     if changes:
         raise InputError(f"{out} was made with {'; '.join(changes)}. Choose another --out, or add --overwrite.")

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from ..backbones.recipe import make_recipe
+from ..backbones.recipe import RECIPE_OPTIONS, make_recipe
 from ..caches.cache import Cache, open_cache
 from ..caches.index import features_key
 from ..caches.store import is_cache, read_cache_settings
@@ -13,7 +13,7 @@ from ..home_folder import home
 from ..images.listing import Images, Listing, place_of
 from .extracting import extract
 
-_RECIPE_OPTIONS = ("backbone", "weights", "size", "crop", "precision", "views", "own_statistics", "like")
+_RECIPE_OPTIONS = (*RECIPE_OPTIONS, "like")
 
 
 def cache_for(images: Images | Cache, **options: Any) -> Cache:

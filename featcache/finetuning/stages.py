@@ -69,7 +69,7 @@ class CutBackbone:
         self.blank = torch.zeros(1, recipe.size, recipe.size, 3, dtype=torch.uint8, device=device)
         self.trained = self._parameters_after_cut()
         frozen = [tensor for name, tensor in backbone.model.state_dict().items() if name not in self.trained]
-        identity = repr((recipe.size, recipe.crop, self.precision, device.type)).encode()
+        identity = repr((recipe.size, recipe.crop, recipe.interpolation, self.precision, device.type)).encode()
         identity += b"".join(content_hash(tensor.cpu().contiguous().numpy()) for tensor in frozen)
         # A GPU computes the frozen stages about as fast as a disk returns them.
         self.kept = kept / content_hash(identity).hex() if self.cut is not None and device.type == "cpu" else None

@@ -66,6 +66,7 @@ def finetune(
     weights: str | Path | None = None,
     size: int | None = None,
     crop: str | None = None,
+    interpolation: str | None = None,
     root: str | Path | None = None,
     classes: str | Path | None = None,
     known: int | None = None,
@@ -85,7 +86,9 @@ def finetune(
     """
     settings = Schedule(**schedule)
     listing = list_images(images, root=root, classes=classes)
-    recipe = make_recipe(backbone=backbone, weights=weights, size=size, crop=crop, device=device)
+    recipe = make_recipe(
+        backbone=backbone, weights=weights, size=size, crop=crop, interpolation=interpolation, device=device
+    )
     source = _readable(listing.files, listing.labels, progress)
     names = class_order(source.labels)
     if len(names) < 2:
@@ -150,6 +153,7 @@ def finetune_files(
     notes = {
         "version": NOTES_VERSION,
         "backbone": recipe.backbone,
+        **{name: value for name, value in recipe.to_record().items() if name == "interpolation"},
         "size": recipe.size,
         "base_hash": recipe.base_hash or recipe.weights_hash,
         "classes": classes,

@@ -38,6 +38,8 @@ class Preprocessing(Protocol):
     @property
     def crop(self) -> str: ...
     @property
+    def interpolation(self) -> str: ...
+    @property
     def views(self) -> int: ...
     @property
     def precision(self) -> str: ...
@@ -138,6 +140,8 @@ def load_views(path: Path, recipe: Preprocessing, boxes: list[tuple[Box, bool]] 
     (width, height), views = image.size, []
     for (left, top, right, bottom), mirrored in boxes or view_boxes(recipe):
         box = (left * width, top * height, right * width, bottom * height)
-        pixels = np.asarray(image.resize((recipe.size, recipe.size), Image.Resampling.BILINEAR, box))
+        pixels = np.asarray(
+            image.resize((recipe.size, recipe.size), Image.Resampling[recipe.interpolation.upper()], box)
+        )
         views.append(pixels[:, ::-1] if mirrored else pixels)
     return np.stack(views)

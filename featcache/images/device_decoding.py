@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-import functools
 import io
+import threading
 import warnings
+from collections import OrderedDict
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,11 +16,16 @@ from PIL import ExifTags, Image
 from torch import Tensor
 
 from .decoding import LARGE_PIXELS, Preprocessing, load_views, view_boxes
+from .resampling import resampling, resize
 
 # Decoded together at most: 600 MB of device memory.
 PIXELS_AT_ONCE = 200_000_000
 MAX_JPEG_BYTES = 16_000_000
 END_OF_IMAGE = b"\xff\xd9"
+# Resize matrices kept on the device, for each thread.
+MATRIX_BYTES = 64_000_000
+
+_thread = threading.local()
 
 warnings.filterwarnings("ignore", "The image decoding and encoding capabilities of TorchVision")
 
@@ -70,20 +76,22 @@ def resize_views(image: Tensor, recipe: Preprocessing) -> Tensor:
     """(3, height, width) to (views, size, size, 3), both uint8."""
     values, views = image.float(), []
     for (left, top, right, bottom), mirrored in view_boxes(recipe):
-        rows = resampling(image.shape[1], top, bottom, recipe.size, image.device)
-        columns = resampling(image.shape[2], left, right, recipe.size, image.device)
-        views.append(rows @ (values @ (columns.flip(0) if mirrored else columns).T))
+        rows = _matrix(image.shape[1], top, bottom, recipe, image.device)
+        columns = _matrix(image.shape[2], left, right, recipe, image.device)
+        views.append(resize(values, rows, (columns.flip(0) if mirrored else columns).T))
     return torch.stack(views).round_().to(torch.uint8).permute(0, 2, 3, 1)
 
 
-@functools.lru_cache(maxsize=1024)
-def resampling(length: int, start: float, stop: float, size: int, device: torch.device) -> Tensor:
-    """Pillow's bilinear filter as a (size, length) matrix; `interpolate` cannot crop between pixels."""
-    step = (stop - start) * length / size
-    centres = start * length + step * (torch.arange(size, device=device) + 0.5)
-    distance = (torch.arange(length, device=device) + 0.5 - centres[:, None]).abs()
-    weights = (1 - distance / max(step, 1)).clamp(min=0)
-    weights /= weights.sum(1, keepdim=True)
-    if device.type == "cuda":  # Other threads will read it from their own streams.
-        torch.cuda.current_stream(device).synchronize()
-    return weights
+def _matrix(length: int, start: float, stop: float, recipe: Preprocessing, device: torch.device) -> Tensor:
+    """`resampling` on the device. The latest are kept for each thread, since each has its own stream."""
+    kept: OrderedDict[object, Tensor] = vars(_thread).setdefault("matrices", OrderedDict())
+    arguments = (length, start, stop, recipe.size, recipe.interpolation)
+    key = (arguments, device)
+    if key in kept:
+        kept.move_to_end(key)
+        return kept[key]
+    matrix = kept[key] = torch.from_numpy(resampling(*arguments)).to(device)
+    excess = sum(each.nbytes for each in kept.values()) - MATRIX_BYTES
+    while excess > 0:
+        excess -= kept.popitem(last=False)[1].nbytes
+    return matrix

@@ -124,6 +124,7 @@ def _write_onnx(out: Path, run: Run, threshold: float | None, metadata: dict[str
     model.ir_version, model.producer_name = IR_VERSION, PRODUCER
     for node in model.graph.node:  # Stack traces, with this machine's paths.
         del node.metadata_props[:]
-    onnx.helper.set_model_props(model, {**metadata, "input_size": str(size)})
+    resizing = {"input_size": str(size), "interpolation": run.recipe.interpolation}
+    onnx.helper.set_model_props(model, metadata | resizing)
     featcache.write_bytes(out, model.SerializeToString())
     return size

@@ -13,7 +13,8 @@ from featcache import Cache, InputError, Progress, silent
 Domain = str | os.PathLike[str] | Cache
 """A cache, or images in any form that `featcache.extract` takes."""
 
-_RECIPE_OPTIONS = ("backbone", "weights", "size", "crop")
+# Caches that differ in the others still pair.
+_RECIPE_OPTIONS = [name for name in featcache.RECIPE_OPTIONS if name not in ("precision", "views", "own_statistics")]
 
 
 @dataclass(frozen=True)

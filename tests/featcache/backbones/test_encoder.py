@@ -150,8 +150,10 @@ signal.raise_signal(signal.SIGINT)
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
 @pytest.mark.parametrize("device", DEVICES)
-def test_device_decoding_gives_pillows_pixels(tiny, files, tmp_path, device):
-    recipe, paths = dataclasses.replace(tiny, crop="center", views=4), [tmp_path / f"{name}.jpg" for name in "abcd"]
+@pytest.mark.parametrize("interpolation", featcache.INTERPOLATIONS)
+def test_device_decoding_gives_pillows_pixels(tiny, files, tmp_path, device, interpolation):
+    recipe = dataclasses.replace(tiny, crop="center", views=4, interpolation=interpolation)
+    paths = [tmp_path / f"{name}.jpg" for name in "abcd"]
     Image.open(files[0]).resize((200, 90)).save(paths[0], subsampling=0)
     Image.open(files[0]).resize((20, 50)).convert("L").save(paths[1])
     Image.open(files[0]).convert("CMYK").save(paths[2])

@@ -36,6 +36,7 @@ def test_what_may_differ(change):
     [
         ({"size": 256}, "size"),
         ({"crop": "center"}, "crop"),
+        ({"interpolation": "bicubic"}, "interpolation"),
         ({"weights_hash": "0"}, "weights"),
         ({"backbone": "resnet101"}, "backbone"),
     ],
@@ -70,6 +71,22 @@ def test_options_left_out_are_inherited():
     like = dataclasses.replace(RESNET, size=96, views=2, seen=("ab",))
     assert make_recipe(like=like) == like
     assert make_recipe(like=like, backbone="timm/resnet50.tv_in1k", views=1) == dataclasses.replace(like, views=1)
+
+
+def test_a_released_dinov2_recipe_keeps_its_name_its_resizing_and_its_key():
+    record = {"backbone": "vit_small_patch14_dinov2.lvd142m", "weights_hash": "04d2", "size": 224, "crop": "none"}
+    record |= {"precision": "bf16", "views": 1, "own_statistics": False, "published": True, "base_hash": "", "seen": []}
+    released = Recipe.from_record(record)
+    for name in (None, "dinov2-small", record["backbone"]):
+        assert make_recipe(backbone=name, like=released).to_record() == record
+    current = dataclasses.replace(released, backbone="dinov2-small", interpolation="bicubic")
+    assert "interpolation" in released.mismatch(current)
+    assert released.mismatch(dataclasses.replace(current, interpolation="bilinear")) is None
+
+
+def test_a_backbone_brings_its_own_size_and_interpolation(painted):
+    recipe = make_recipe(backbone="inception_v3.tv_in1k", weights=painted / "tiny.safetensors")
+    assert (recipe.size, recipe.interpolation) == (299, "bicubic")
 
 
 def test_a_misspelt_backbone_gets_a_hint():
