@@ -3,14 +3,15 @@
 import logging
 import pickle
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from ..csv_files import refuse_other_kinds
 from ..errors import InputError
-from ..images.class_names import class_key, class_number
+from ..images.class_names import class_key, class_number, refuse_ids, without_placeholders
 from .feature_tables import read_feature_table
 
 log = logging.getLogger(__name__)
@@ -27,14 +28,21 @@ class FeatureFile:
     features: np.ndarray
     labels: list[str]
     paths: list[str]
+    columns: list[str] | None = None
+    """The features' headers, if they came from a table that names them."""
 
 
-def read_features(file: Path, key: str | None = None, label_key: str | None = None) -> FeatureFile:
-    """Read a feature file. `key` and `label_key` name its arrays where their names do not tell."""
+def read_features(
+    file: Path, key: str | None = None, label_key: str | None = None, transpose: bool = False
+) -> FeatureFile:
+    """Read a feature file. `key` and `label_key` name its arrays, and `transpose` says that an image is a column."""
     if not file.is_file():
         raise InputError(f"{file} is not a file. Give a .npz, .npy, .mat, .pt or .csv file of features.")
     if file.suffix.lower() in (".csv", ".tsv", ".txt"):
-        return _checked(file, *read_feature_table(file, label_key))
+        table = read_feature_table(file, label_key or ("none" if transpose else None))
+        if transpose:
+            return _checked(file, table.features.T, None, table.columns)
+        return replace(_checked(file, table.features, table.labels, table.paths), columns=table.columns)
     arrays = _load(file)
     labels = _choose(file, arrays, label_key, LABEL_KEYS, "--label-key") if label_key != "none" else None
     paths = next((name for name in arrays if class_key(name) in PATH_KEYS), None)
@@ -47,7 +55,26 @@ def read_features(file: Path, key: str | None = None, label_key: str | None = No
         features = matrices[0]
     if labels is None and label_key is None and len(rest) > 1:
         log.warning("%s holds %s: importing no labels. Name them with --label-key.", file, _inventory(arrays))
-    return _checked(file, arrays[features], arrays.get(labels or ""), arrays.get(paths or ""))
+    matrix = arrays[features].T if transpose else arrays[features]
+    if labels is None and not transpose and matrix.ndim == 2:
+        matrix = _oriented(file, matrix, arrays)
+    return _checked(file, matrix, arrays.get(labels or ""), arrays.get(paths or ""))
+
+
+def _oriented(file: Path, features: np.ndarray, arrays: Mapping[str, np.ndarray]) -> np.ndarray:
+    """A matrix without labels, with an image a row, as far as the file's other labels and paths tell."""
+    lengths = {
+        array.size
+        for array in arrays.values()
+        if np.squeeze(array).ndim == 1 and (array.dtype.kind != "f" or (array % 1 == 0).all())
+    }
+    rows, width = features.shape
+    if width in lengths and rows not in lengths:
+        log.info(f"{file} lists {width:,} labels or paths, so its {rows:,} by {width:,} features are read transposed.")
+        return features.T
+    if file.suffix.lower() == ".mat" and rows not in lengths:
+        log.warning(f"{file}: reading {rows:,} images of {width:,} features. If an image is a column, add --transpose.")
+    return features
 
 
 def _inventory(arrays: Mapping[str, np.ndarray]) -> str:
@@ -79,6 +106,7 @@ def _load(file: Path) -> dict[str, np.ndarray]:
         ".pth": _load_torch,
     }
     if file.suffix.lower() not in loaders:
+        refuse_other_kinds(file)
         raise InputError(f"{file} is not a known kind of feature file. Give .npz, .npy, .mat, .pt or .csv.")
     try:
         return loaders[file.suffix.lower()](file)
@@ -170,12 +198,14 @@ def _checked(file: Path, features: np.ndarray, labels: Any, paths: Any) -> Featu
                 f"{file} has {len(features):,} rows of features and {np.size(column):,} {name}. Give one a row."
             )
     texts = _texts(labels) if labels is not None else [""] * len(features)
-    names = {text: _label(file, text, np.asarray(labels).dtype.kind == "f") for text in set(texts)}
+    numeric = isinstance(labels, np.ndarray) and labels.dtype.kind == "f"
+    names = {text: _label(file, text, numeric) for text in set(texts)}
+    refuse_ids(texts, file, "--label-key")
     digits = len(str(len(features) - 1))
     rows = _texts(paths) if paths is not None else [f"row{row:0{digits}}" for row in range(len(features))]
     if any("\0" in path for path in rows):
         raise InputError(f"{file}: a path holds a NUL character. Save the paths as plain text.")
-    return FeatureFile(features, [names[text] for text in texts], rows)
+    return FeatureFile(features, without_placeholders([names[text] for text in texts], file), rows)
 
 
 def _from_one_hot(file: Path, labels: np.ndarray) -> np.ndarray:
@@ -195,7 +225,7 @@ def _texts(column: Any) -> list[str]:
 
 def _label(file: Path, text: str, numeric: bool) -> str:
     number = class_number(text)
-    if number == -1 or (numeric and text == "nan"):
+    if numeric and text == "nan":
         return ""
     if numeric and number is None:
         raise InputError(f"{file}: the label {text} is not a whole number or a name. Check --label-key.")

@@ -13,7 +13,8 @@ from ..caches.shards import SHARD_BYTES, as_hashes, read_shard, write_shard
 from ..caches.store import open_store
 from ..content import content_hash
 from ..errors import InputError, some
-from ..images.label_files import name_numbers, one_spelling
+from ..images.class_files import name_numbers
+from ..images.class_names import one_spelling
 from ..outputs import OutputKind, claim
 from ..progress import Progress, silent
 from .feature_files import read_features
@@ -30,6 +31,7 @@ def import_features(
     key: str | None = None,
     label_key: str | None = None,
     classes: str | Path | None = None,
+    transpose: bool = False,
     overwrite: bool = False,
     progress: Progress = silent,
 ) -> Cache:
@@ -41,12 +43,13 @@ def import_features(
         key: The name of the features in the file, where several arrays could be they.
         label_key: The name of the labels' array or column, or "none".
         classes: A file of names for numbered classes.
+        transpose: The file holds an image a column.
         overwrite: Replace a cache of other features.
         progress: Told how many rows are done.
     """
     file = Path(file).expanduser()
-    table = read_features(file, key, label_key)
-    labels = one_spelling(name_numbers(table.labels, Path(classes)) if classes else table.labels)
+    table = read_features(file, key, label_key, transpose)
+    labels = one_spelling(name_numbers(table.labels, Path(classes)) if classes else table.labels, file)
     hashes = as_hashes(content_hash(np.ascontiguousarray(row)) for row in table.features)
     settings = {"origin": str(file.resolve()), "root": None, "recipe": None}
     shard_key, rows = features_key(None, None), max(1, SHARD_BYTES // table.features[0].nbytes)

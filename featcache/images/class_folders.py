@@ -1,77 +1,30 @@
-"""Finding the images under a folder, and the level of folders that names their classes."""
+"""Which level of folders names the classes."""
 
 import itertools
 import logging
-import os
-from collections import defaultdict, deque
-from collections.abc import Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Iterable
 from pathlib import Path
 
 from ..errors import InputError, some
-from .class_names import class_key, class_order
+from .class_names import NO_CLASS, UNLABELLED, class_key, class_number, class_order
 
 log = logging.getLogger(__name__)
 
-IMAGE_SUFFIXES = (
-    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff"),
-    *(".avif", ".heic", ".heif", ".jp2", ".ppm", ".pgm"),
-)
-_CLUTTER = {"__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found"}
 _SPLITS = {"train", "training", "val", "valid", "validation", "test", "testing"}
-_NO_LABEL = {"unlabelled", "unlabeled", "-1"}
 _IMAGES = {"images", "image", "imgs", "img", "jpegimages"}
 _WRAPPERS = _IMAGES | {"photos", "pictures", "frames", "data", "dcim"}
 
 
-def is_image_name(name: str) -> bool:
-    return name.lower().endswith(IMAGE_SUFFIXES)
-
-
 def is_wrapper(name: str) -> bool:
     """Whether a folder's name, such as `images` or `train`, says nothing of what the images show."""
-    return class_key(name) in _WRAPPERS | _SPLITS | _NO_LABEL
-
-
-def walk(root: Path) -> Iterator[str]:
-    """Yield each image's path relative to the resolved folder `root`, as it is found.
-
-    Every folder is entered once: by its own name if it lies under `root`, else by the first link to it.
-    """
-    entered = {_identity(parent) for parent in root.parents}  # A link upwards would reach other data sets.
-    folders, links = deque([""]), deque[str]()
-    while folders or links:
-        folder = (folders or links).popleft()
-        identity = _identity(root / folder)
-        if identity in entered:
-            continue
-        entered.add(identity)
-        below = []
-        with os.scandir(root / folder) as entries:
-            for entry in entries:
-                if entry.name.startswith(".") or entry.name in _CLUTTER:
-                    continue
-                path = folder + entry.name
-                if entry.is_symlink() and not Path(entry).exists():
-                    if is_image_name(path):
-                        yield path  # To be reported as unreadable.
-                    else:
-                        log.warning("Skipping %s: the link leads nowhere.", root / path)
-                elif entry.is_dir():
-                    below.append((path + "/", entry.is_symlink()))
-                elif is_image_name(path) and entry.is_file():
-                    yield path
-        for path, linked in sorted(below):
-            (links if linked else folders).append(path)
-
-
-def _identity(folder: Path) -> str:
-    # Not the inode number: some network file systems report the same one for every folder.
-    return os.path.realpath(folder)
+    return class_key(name) in _WRAPPERS | _SPLITS | UNLABELLED
 
 
 def folder_labels(root: Path, paths: list[str]) -> list[str]:
     """The class of each image by its folder, or "" for one that lies in no class folder."""
     level, folders = _class_level([folder.split("/") for folder in set(map(parent_of, paths)) if folder])
+    folders = _without_unsorted_splits(folders, level)
     _refuse_merging(root, {"/".join(parts[: level + 1]) for parts in folders})
     _notice_domains(root, folders, level)
     names = {"/".join(parts): parts[level] for parts in folders}
@@ -95,11 +48,11 @@ def _class_level(folders: list[list[str]]) -> tuple[int, list[list[str]]]:
     Above them lie lone folders, splits such as `train` and `test`, and an `images` that is divided further.
     """
     for level in itertools.count():
-        folders = [parts for parts in folders if len(parts) > level and class_key(parts[level]) not in _NO_LABEL]
+        folders = [parts for parts in folders if len(parts) > level and class_key(parts[level]) not in UNLABELLED]
         below: dict[str, set[str]] = {}
         for parts in folders:
             below.setdefault(parts[level], set()).update(parts[level + 1 : level + 2])
-        if not below:
+        if not below or NO_CLASS in below:
             break
         divided = {name for name, inner in below.items() if class_key(name) in _IMAGES and len(inner) > 1}
         if divided:
@@ -107,6 +60,35 @@ def _class_level(folders: list[list[str]]) -> tuple[int, list[list[str]]]:
         elif not set(map(class_key, below)) <= _SPLITS and (len(below) > 1 or not any(below.values())):
             break
     return level, folders
+
+
+def _without_unsorted_splits(folders: list[list[str]], level: int) -> list[list[str]]:
+    """Leave out a `val/images` or `test/test` that stands where other splits have their class folders."""
+    children = defaultdict(set)
+    for parts in folders:
+        children[tuple(parts[:level])].add(parts[level])
+
+    def is_unsorted(parts: list[str]) -> bool:
+        says_nothing = class_key(parts[level]) in _WRAPPERS or parts[level] == parts[level - 1]
+        return says_nothing and len(children[tuple(parts[:level])]) == 1
+
+    return [parts for parts in folders if not is_unsorted(parts)] if len(children) > 1 else folders
+
+
+def numbered_folders(paths: list[str], labels: list[str]) -> dict[str, str]:
+    """The folder name for each label, if all labels are numbers and the two correspond one to one."""
+    numbers = {label: class_number(label) for label in set(labels) - {"", NO_CLASS}}
+    if None in numbers.values():
+        return {}
+    places = set(zip(labels, map(parent_of, paths), strict=True))
+    pairs = {(label, folder.rpartition("/")[2]) for label, folder in places if label in numbers}
+    keys = {(numbers[label], class_key(folder)) for label, folder in pairs}
+    names = {key for _, key in keys}
+    one_to_one = len(keys) == len({number for number, _ in keys}) == len(names)
+    # Among other classes, `train` is a vehicle.
+    if not one_to_one or names & {"", ".", "..", *UNLABELLED} or all(map(is_wrapper, names)):
+        return {}
+    return dict(sorted(pairs))
 
 
 def _refuse_merging(root: Path, class_folders: set[str]) -> None:

@@ -1,19 +1,21 @@
 """Turning what a user names as images (a folder, a list, a table, one file) into paths and labels."""
 
 import logging
-import os
 import posixpath
-import re
-import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
-from ..errors import InputError
-from .class_folders import IMAGE_SUFFIXES, folder_labels, is_image_name, parent_of, walk
-from .class_names import class_key
-from .label_files import add_entry, name_numbers, numbered_folders, one_spelling, read_classes, read_entries
+from ..csv_files import refuse_other_kinds
+from ..errors import InputError, some
+from .class_files import name_numbers, read_classes
+from .class_folders import folder_labels, numbered_folders
+from .class_names import class_key, one_spelling, refuse_ids
+from .image_files import IMAGE_SUFFIXES, Walk, is_image
+from .label_files import labels_by_path, read_entries
+from .label_tables import Columns, NoPathColumn
+from .listed_paths import FileFinder, locate, root_of_absolute
 
 log = logging.getLogger(__name__)
 
@@ -22,7 +24,6 @@ HEAD_START = 20_000
 LOOKAHEAD = 128
 """How many more are listed for each that is handed out."""
 
-_ABSOLUTE = re.compile(r"/|[A-Za-z]:/")
 _FEATURE_SUFFIXES = (".npz", ".npy", ".mat", ".pt", ".pth", ".h5")
 
 
@@ -60,25 +61,43 @@ def list_images(
     root: str | Path | None = None,
     labels: str = "folders",
     classes: str | Path | None = None,
+    path_column: str | None = None,
+    label_column: str | None = None,
 ) -> Listing:
     """Find the images of a folder, a list file or a CSV table, with their labels.
 
     `root` is where a list's paths start (default: the list's folder). `labels="none"` drops all labels.
-    `classes` is a file of names for numbered classes.
+    `classes` is a file of names for numbered classes. `path_column` and `label_column` name a table's columns
+    where their headers do not tell; the second may be "none".
     """
-    return ImageScan(images, root=root, labels=labels, classes=classes).finish()
+    scan = ImageScan(
+        images, root=root, labels=labels, classes=classes, path_column=path_column, label_column=label_column
+    )
+    return scan.finish()
 
 
 class ImageScan:
     """A listing in progress, whose paths can be worked on before the last is found."""
 
-    def __init__(self, images: Images, *, root: str | Path | None, labels: str, classes: str | Path | None) -> None:
+    def __init__(
+        self,
+        images: Images,
+        *,
+        root: str | Path | None,
+        labels: str,
+        classes: str | Path | None,
+        path_column: str | None = None,
+        label_column: str | None = None,
+    ) -> None:
         if labels not in ("folders", "none"):
             raise InputError(f"labels must be 'folders' or 'none', not '{labels}'.")
         self.images = place_of(images)
         self.listing: Listing | None = None
         self._labelled = labels == "folders"
         self._classes = Path(classes) if classes else None
+        self._columns = Columns(path_column, label_column if self._labelled else "none")
+        self._walk = Walk(self.images)
+        self._is_final = isinstance(images, Listing)
         self._written: dict[str, str] | None = None  # The labels that a list gives.
         self._found: list[str] = []
         if isinstance(images, Listing):
@@ -87,20 +106,23 @@ class ImageScan:
         elif self.images.is_dir():
             if root is not None and Path(root).resolve() != self.images:
                 log.warning("%s is a folder, so --root, which is for list files, is not used.", images)
-            self.root, self._paths = self.images, walk(self.images)
+            self.root, self._paths = self.images, iter(self._walk)
         elif not self.images.exists():
             raise InputError(f"{images} does not exist. Check the path, and that its drive is mounted.")
-        elif is_image_name(self.images.name):
+        elif is_image(self.images):
             self.root, self._paths = self.images.parent, iter([self.images.name])
         elif self.images.suffix.lower() in _FEATURE_SUFFIXES:
             raise InputError(f"{images} is not a list of images. Read features with `featcache import`.")
         else:
+            refuse_other_kinds(self.images)
             self._written = {}
             self.root = Path(root or Path(images).expanduser().parent).expanduser().resolve()
-            entries = read_entries(self.images)
+            listed = read_entries(self.images, self._columns)
+            entries = labels_by_path(self.images, listed if self._labelled else (e._replace(label="") for e in listed))
+            refuse_ids(list(entries.values()), self.images, "--label-column")
             if root is None:
-                self.root = _root_of_absolute(list(entries), self.root)
-            self._paths = _locate(self.images, entries, self.root, self._written)
+                self.root = root_of_absolute(list(entries), self.root)
+            self._paths = locate(self.images, entries, self.root, self._written)
         self._look_ahead(HEAD_START)
 
     def __iter__(self) -> Iterator[str]:
@@ -135,82 +157,44 @@ class ImageScan:
         self.listing = Listing(self.root, paths, self._labels(paths) if self._labelled else [""] * len(paths))
 
     def _labels(self, paths: list[str]) -> list[str]:
-        if self._written is None:
-            labels = folder_labels(self.root, paths)
-        else:
-            labels = [self._written[path] for path in paths]
-            folders = numbered_folders(paths, labels) if self.images != self.root else {}  # A Listing is final.
+        written = self._metadata_labels(paths) if self._written is None else self._written
+        if written:
+            labels = [written.get(path, "") for path in paths]
+            folders = {} if self._is_final else numbered_folders(paths, labels)
             if self._classes is None or _names_all(self._classes, folders):
-                return one_spelling([folders.get(label, label) for label in labels])
-        return one_spelling(name_numbers(labels, self._classes) if self._classes else labels)
+                return one_spelling([folders.get(label, label) for label in labels], self.images)
+        else:
+            labels = folder_labels(self.root, paths)
+        labels = name_numbers(labels, self._classes) if self._classes else labels
+        # Sibling folders have been checked, so a second spelling lies in another split.
+        return one_spelling(labels, self.images, merge=not written)
+
+    def _metadata_labels(self, paths: list[str]) -> dict[str, str]:
+        """The labels that tables inside the folder give. They outrank the names of its folders."""
+        labels: dict[str, str] = {}
+        finder, start = FileFinder(), f"{self.root.as_posix()}/"
+        for table in sorted(self._walk.metadata_files) if self._columns.label != "none" else []:
+            try:
+                entries = read_entries(self.root / table, self._columns)
+            except NoPathColumn:
+                log.warning(f"{self.root / table} has no 'file_name' column, so it gives no labels.")
+                continue
+            for path, label in labels_by_path(self.root / table, entries).items():
+                sought = posixpath.normpath(posixpath.join(start, posixpath.dirname(table), path))
+                if label:
+                    labels[(finder.find(sought) or sought).removeprefix(start)] = label
+        if not labels:
+            return {}
+        tables = some(sorted(self._walk.metadata_files))
+        if absent := sorted(labels.keys() - set(paths)):
+            log.warning(f"{self.root}: {tables} lists images that are not there: {some(absent, 3)}.")
+        if len(absent) == len(labels):
+            return {}
+        log.info(f"{self.root}: taking the labels from {tables}. To take the folders' names, add --label-column none.")
+        return labels
 
 
 def _names_all(classes: Path, folders: dict[str, str]) -> bool:
     """Whether the folders bear these classes' names; they then say more than a list's own numbering."""
-    names = set(map(class_key, read_classes(classes)[0].values()))
+    names = set(map(class_key, read_classes(classes).names.values()))
     return bool(folders) and names.issuperset(map(class_key, folders.values()))
-
-
-def _root_of_absolute(paths: list[str], folder: Path) -> Path:
-    """The list's `folder`; or, for this machine's absolute paths elsewhere, the one above all their folders."""
-    if not all(path.startswith("/") for path in paths) or not _existing(paths[0]):
-        return folder
-    above = {posixpath.normpath(f"{parent}/..") for parent in set(map(parent_of, paths))}
-    common = Path(posixpath.commonpath(list(above)))
-    return folder if common.is_relative_to(folder) else common
-
-
-def _locate(file: Path, entries: dict[str, str], root: Path, labels: dict[str, str]) -> Iterator[str]:
-    """Yield each listed image's path relative to `root`, and put its label into `labels`."""
-    foreign = {
-        absolute: _foreign_prefix(file, root, [p for p in entries if bool(_ABSOLUTE.match(p)) == absolute])
-        for absolute in (False, True)
-    }
-    start = root.as_posix().rstrip("/") + "/"
-    for written, label in entries.items():
-        sought = posixpath.normpath(posixpath.join(start, written[foreign[bool(_ABSOLUTE.match(written))] :]))
-        found = _existing(sought)
-        if found is None:
-            also = "" if sought.startswith(start) else f" or under {root}"
-            raise InputError(
-                f"{file} lists {written}, which is not at {sought}{also}. "
-                "Give the images' folder with --root, or correct the line."
-            )
-        path = found[len(start) :] if found.startswith(start) else posixpath.relpath(found, start)
-        repeated = path in labels
-        add_entry(labels, path, label, file)
-        if not repeated:
-            yield path
-
-
-def _existing(path: str) -> str | None:
-    """The file's name as the disk spells its accents, if it is there."""
-    if os.path.isfile(path):  # noqa: PTH113 (a Path would double the time)
-        return path
-    return next(filter(os.path.isfile, (unicodedata.normalize(form, path) for form in ("NFC", "NFD"))), None)
-
-
-def _foreign_prefix(file: Path, root: Path, paths: list[str]) -> int:
-    """The length of the leading folders that belong to the machine where the list was written.
-
-    They are the same on every line, so that no missing image is replaced by a namesake further up.
-    """
-    if not paths or _existing(os.path.normpath(root / paths[0])):
-        return 0
-    shared = os.path.commonprefix(paths)  # noqa: RUF071 (it is cut at slashes below)
-    for slash in re.finditer("/+", shared):
-        dropped, rest = shared[: slash.end()], paths[0][slash.end() :]
-        if _existing(os.path.normpath(root / rest)):
-            # Domains often share file names, so dslr's list would seem to fit webcam's folder.
-            for named, local in zip(reversed(Path(dropped).parts), (root, *root.parents), strict=False):
-                if class_key(named) == class_key(local.name):
-                    continue
-                if named not in ("/", "..") and (local.parent / named / root.relative_to(local) / rest).exists():
-                    raise InputError(
-                        f"{file} lists images of {local.parent / named}, but they were sought in {root}. "
-                        "Give their own folder with --root."
-                    )
-                break
-            log.info("%s: reading %s as %s/.", file, dropped, root)
-            return slash.end()
-    return 0

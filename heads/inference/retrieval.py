@@ -138,7 +138,7 @@ def _kind(query: NewImages) -> str:
         return "many"
     if not Path(query).expanduser().exists():
         return "name"
-    return "file" if Path(query).is_file() and Path(query).suffix.lower() in featcache.IMAGE_SUFFIXES else "many"
+    return "file" if Path(query).is_file() and featcache.is_image(query) else "many"
 
 
 def _named(run: Run, paths: list[str]) -> Block:

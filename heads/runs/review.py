@@ -11,12 +11,13 @@ import safetensors.numpy
 import featcache
 
 from ..classifier import REJECTED
+from ..problems.classes import as_written
 from .labelling import worth_labelling
 from .result import Result
 
 REVIEW = "review.safetensors"
 TO_LABEL = "to_label.csv"
-TO_LABEL_COLUMNS = ("path", "label", "predicted", "confidence", "location")
+TO_LABEL_COLUMNS = ("path", "label", "predicted", "confidence", "location", featcache.HASH_COLUMN)
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,6 +81,7 @@ def write_review(folder: Path, result: Result) -> None:
     }
     (folder / REVIEW).write_bytes(safetensors.numpy.save({k: np.ascontiguousarray(v) for k, v in arrays.items()}))
     review = Review(**arrays)
+    source_classes = featcache.distinct_classes(*(cache.classes for cache in problem.caches.sources))
 
     def line(place: int) -> tuple[object, ...]:
         path, label = review.path(place), review.labels[place]
@@ -87,10 +89,11 @@ def write_review(folder: Path, result: Result) -> None:
             "" if label == REJECTED else problem.classes[label],
             str(target.root / path) if target.root else "",
         )
+        content = review.hashes[place].tobytes().hex()
         if review.given[place] >= 0:
-            return path, name, "", "", location
-        return path, "", name, round(float(review.confidence[place]), 2), location
+            return path, as_written(name, source_classes, problem.classes), "", "", location, content
+        return path, "", name, round(float(review.confidence[place]), 2), location, content
 
     # Earlier labels follow, so that the next round needs only this one file.
     places = [*review.to_label.tolist(), *sorted(np.flatnonzero(problem.given >= 0).tolist(), key=review.path)]
-    featcache.write_csv(folder / TO_LABEL, TO_LABEL_COLUMNS, map(line, places))
+    featcache.write_csv(folder / TO_LABEL, TO_LABEL_COLUMNS, map(line, places), byte_order_mark=True)

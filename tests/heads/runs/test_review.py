@@ -7,7 +7,7 @@ import heads
 
 
 def table(path):
-    with path.open(newline="") as file:
+    with path.open(encoding="utf-8-sig", newline="") as file:
         return list(csv.DictReader(file))
 
 
