@@ -20,6 +20,7 @@ from .console import (
 )
 from .extraction_options import backbone_options, classes_option, listing_options
 from .finetune import finetune
+from .prune import prune
 
 PATH = click.Path(path_type=Path)
 out_option = click.option("--out", required=True, type=PATH, metavar="CACHE", help="The cache's folder.")
@@ -142,5 +143,5 @@ def _printable(text: str) -> str:
     return text.encode(errors="backslashreplace").decode()
 
 
-for each in (extract, finetune, import_, export, info, verify, download):
+for each in (extract, finetune, import_, export, info, verify, download, prune):
     main.add_command(each)

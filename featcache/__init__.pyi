@@ -1,3 +1,4 @@
+from .allowance import available_memory as available_memory
 from .atomic import PARTIAL_PREFIX as PARTIAL_PREFIX
 from .atomic import atomic_file as atomic_file
 from .atomic import delete_partial_files as delete_partial_files
@@ -19,6 +20,8 @@ from .backbones.weights import download as download
 from .caches.cache import Cache as Cache
 from .caches.cache import check_pair as check_pair
 from .caches.cache import open_cache as open_cache
+from .caches.pruning import Pruned as Pruned
+from .caches.pruning import prune as prune
 from .caches.sealed import DamagedError as DamagedError
 from .caches.store import is_cache as is_cache
 from .cluster import connect as connect
@@ -31,6 +34,7 @@ from .csv_files import unescape as unescape
 from .csv_files import write_csv as write_csv
 from .devices import choose_device as choose_device
 from .devices import cpu_has as cpu_has
+from .devices import head_device as head_device
 from .devices import usable_cores as usable_cores
 from .errors import InputError as InputError
 from .errors import check_names as check_names

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from concurrent.futures import CancelledError, Executor
 from contextlib import contextmanager
 
+from .allowance import allowed_cores
 from .devices import usable_cores
 from .errors import InputError
 
@@ -57,7 +58,7 @@ def worker_threads() -> int:
         return usable_cores()
     from distributed import get_worker
     from distributed.utils import sync
-    from loky import cpu_count  # Not `usable_cores`: Dask sets OMP_NUM_THREADS to 1 in every worker.
+    from loky import cpu_count
 
     try:
         worker = get_worker()
@@ -65,5 +66,9 @@ def worker_threads() -> int:
         return usable_cores()
     workers = sync(worker.loop, worker.scheduler.identity, n_workers=-1)["workers"].values()
     slots = sum(other["nthreads"] for other in workers if other["host"] == worker.ip)
-    share = min((os.cpu_count() or 1) // max(slots, 1), cpu_count() // worker.state.nthreads)
+    pinned = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    # Fewer cores than that is a container's quota, which its workers share.
+    machine = cpu_count() if cpu_count() < pinned else os.cpu_count() or 1
+    # Not `usable_cores`: Dask sets OMP_NUM_THREADS to 1 in every worker.
+    share = min(machine // max(slots, 1), allowed_cores() // worker.state.nthreads)
     return max(1, share)

@@ -1,6 +1,7 @@
 """Exact nearest-neighbour search, for triplet mining, centre distances, graphs and retrieval."""
 
 import functools
+import sys
 from typing import Any, Literal
 
 import torch
@@ -23,12 +24,13 @@ def nearest(queries: Tensor, points: Tensor, k: int = 1, metric: Metric = "inner
     k = min(k, len(points))
     if not k or not len(queries):
         return queries.new_empty(len(queries), k), queries.new_empty(len(queries), k, dtype=torch.long)
-    faiss = _faiss(queries.is_cuda)
+    faiss = _faiss(queries.is_cuda) if queries.is_cuda or queries.is_cpu else None
     if faiss is None or (queries.is_cuda and k > _GPU_FAISS_MAX_K):
         return _nearest_by_torch(queries, points, k, metric)
     code = {"inner": faiss.METRIC_INNER_PRODUCT, "l2": faiss.METRIC_L2, "l1": faiss.METRIC_L1}[metric]
     if queries.is_cuda:
-        return faiss.knn_gpu(_gpu_resources(), queries, points, k, metric=code, device=queries.device.index)
+        with torch.cuda.device(queries.device):  # faiss joins torch's stream on the current device only.
+            return faiss.knn_gpu(_gpu_resources(), queries, points, k, metric=code, device=queries.device.index)
     faiss.omp_set_num_threads(torch.get_num_threads())
     scores, rows = faiss.knn(queries.numpy(), points.numpy(), k, metric=code)
     return torch.from_numpy(scores), torch.from_numpy(rows)
@@ -48,6 +50,8 @@ def _nearest_by_torch(queries: Tensor, points: Tensor, k: int, metric: Metric) -
 @functools.cache
 def _faiss(on_gpu: bool) -> Any:
     """The faiss module, or None where it cannot search on that device."""
+    if sys.platform != "linux":  # There faiss and torch each bring an OpenMP, and the second to start aborts.
+        return None
     try:
         import faiss
     except ImportError:

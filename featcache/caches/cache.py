@@ -12,6 +12,7 @@ import numpy as np
 
 from ..backbones.recipe import Recipe
 from ..errors import InputError
+from ..home_folder import use_cache
 from ..images.listing import Listing
 from ..progress import Progress, silent
 from .index import INDEX, Index, Statistics, read_index
@@ -146,10 +147,11 @@ class Cache:
 
 
 def open_cache(path: str | Path | Cache) -> Cache:
-    """Open a cache for reading. This writes nothing, takes no lock and does not import torch."""
+    """Open a cache for reading. It changes none of its files, waits for no writer and does not import torch."""
     if isinstance(path, Cache):
         return path
     folder = Path(path).expanduser()
+    use_cache(folder)
     if not is_cache(folder):
         state = "is not a cache" if folder.exists() else "does not exist"
         raise InputError(f"{path} {state}. Make a cache with `featcache extract` or `featcache import`.")

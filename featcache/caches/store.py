@@ -10,6 +10,7 @@ from typing import Any
 from ..atomic import PARTIAL_PREFIX, write_bytes
 from ..content import content_hash
 from ..errors import InputError
+from ..home_folder import use_cache
 from ..outputs import OutputKind, claim
 from .index import INDEX, Index, read_index, write_index
 from .sealed import FORMAT_VERSION, DamagedError, check_version, is_sealed
@@ -104,6 +105,7 @@ CACHE = OutputKind("a cache", lambda folder: is_cache(folder) or None, is_folder
 @contextmanager
 def open_store(out: str | Path) -> Iterator[Store]:
     """Claim `out` for a cache, and read what is there."""
+    use_cache(Path(out).expanduser())
     with claim(out, CACHE) as output:
         path, index = output.path.absolute(), None
         with suppress(DamagedError):  # The shards hold all that it takes to build another.

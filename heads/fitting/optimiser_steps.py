@@ -189,7 +189,8 @@ def _repeat(step: Callable[[], None], times: int, device: torch.device) -> None:
                 step()
         torch.cuda.current_stream().wait_stream(side)
         graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(graph):  # records the step without running it
+        # This records the step without running it. torch's default stream for that stays on the first GPU to use it.
+        with torch.cuda.graph(graph, stream=side):
             step()
         for _ in range(times - _GRAPH_WARM_UP):
             graph.replay()

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import psutil
 from threadpoolctl import threadpool_limits
 
-from featcache import choose_device, usable_cores
+from featcache import available_memory, head_device, usable_cores
 
 from .engine import threads
 
@@ -34,9 +34,9 @@ def executor_for(
 
     It is None where this process does best alone: on a GPU, on one core, or for one job.
     """
-    room = psutil.virtual_memory().available // (_WORKER_BYTES + job_bytes)
+    room = available_memory() // (_WORKER_BYTES + job_bytes)
     count = min(usable_cores(), jobs, room)
-    if executor is not None or count < 2 or choose_device(device).type != "cpu":
+    if executor is not None or count < 2 or head_device(device).type != "cpu":
         yield executor
         return
     from loky import ProcessPoolExecutor

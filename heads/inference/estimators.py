@@ -9,7 +9,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_is_fitted, check_random_state
 from torch import Tensor
 
-from featcache import InputError, check_names, choose_device, content_hash
+from featcache import InputError, check_names, content_hash, head_device
 
 from ..fitting.fit import fit
 from ..method import Method
@@ -108,7 +108,7 @@ class Estimator(ClassifierMixin, BaseEstimator):
             len(classes),
             open_set_for(method, self.open_set),
         )
-        self.classifier_ = fit(method, task.to(choose_device(self.device)), seed).cpu()
+        self.classifier_ = fit(method, task.to(head_device(self.device)), seed).cpu()
         self.n_features_in_ = task.dim
         self._rejects = row_by_row(self.classifier_, rows[:1]).shape[1] > len(classes)
         self.classes_ = self._with_unknown(classes) if self._rejects else classes

@@ -19,7 +19,7 @@ from typing import Any
 from torch import Tensor
 
 import featcache
-from featcache import PARTIAL_PREFIX, InputError, Listing, Progress, choose_device, silent
+from featcache import PARTIAL_PREFIX, InputError, Listing, Progress, head_device, silent
 
 from ..classifier import answer
 from ..runs.records import write_json
@@ -132,7 +132,7 @@ class _Table:
         if run.collapsed:
             log.warning(f"{run.path} has collapsed ({run.collapsed}), so do not trust its predictions.")
         self.run, self.top_k, self.threshold = run, min(top_k, len(run.classes)), run.threshold(reject_rate)
-        self.device, self.progress = choose_device(device), progress
+        self.device, self.progress = head_device(device), progress
         self.classifier = copy.deepcopy(run.classifier).to(self.device)
         ranks = range(1, self.top_k + 1)
         self.header = (*COLUMNS, *(f"{name}_{rank}" for rank in ranks for name in ("class", "probability")))

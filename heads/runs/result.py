@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from featcache import InputError, Progress, choose_device, silent
+from featcache import InputError, Progress, head_device, silent
 
 from ..classifier import Answers, Classifier, answer
 from ..evaluation.collapse import collapse
@@ -105,7 +105,7 @@ def solve(
     progress: Progress = silent,
 ) -> Result:
     """Fit a method to a problem, in memory."""
-    task = problem.task(method.input_layer).to(choose_device(device))
+    task = problem.task(method.input_layer).to(head_device(device))
     start = time.perf_counter()
     classifier = fit(method, task, seed, progress)
     return Result(problem, task, method, classifier, time.perf_counter() - start, reject_rate)

@@ -102,7 +102,7 @@ def sweep(
     seeds = list(dict.fromkeys(seeds))
     for seed in seeds or [-1]:
         check_seed(seed)
-    featcache.choose_device(device)
+    featcache.head_device(device)
     with featcache.claim(Path(out).expanduser().absolute(), SWEEP, overwrite) as output:
         out, earlier = output.path, output.earlier or {}
         problem = load_problem(Inputs(source, target, **protocol), search.base, device, progress)
@@ -202,7 +202,7 @@ def _publish(
     oracle = max(scored, key=lambda row: row["metrics"][headline(row["metrics"])])["trial"] if scored else None
     chosen = tournament.trials[finished[0]["trial"]]
     seed_run = chosen.seed_runs[0]
-    task = problem.task(chosen.method.input_layer).to(featcache.choose_device(device))
+    task = problem.task(chosen.method.input_layer).to(featcache.head_device(device))
     result = Result(problem, task, chosen.method, Classifier.load(seed_run.model_file).to(task.device), seconds)
     with featcache.claim(out / BEST, RUN) as best:
         write_run(best.path, request_for(problem, chosen.method, seed_run.seed), result)

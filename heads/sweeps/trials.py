@@ -11,7 +11,7 @@ from pathlib import Path
 import safetensors.torch
 import torch
 
-from featcache import InputError, atomic_file, choose_device, worker_threads
+from featcache import InputError, atomic_file, head_device, worker_threads
 
 from ..classifier import Classifier, answer
 from ..fitting.engine import Engine, shape_of, threads
@@ -91,7 +91,7 @@ class SharedTask:
 @functools.lru_cache(maxsize=1)
 def _task(shared: SharedTask) -> Task:
     task = Task(**safetensors.torch.load_file(shared.path), classes=shared.classes, open_set=shared.open_set)
-    return task.to(choose_device(shared.device))
+    return task.to(head_device(shared.device))
 
 
 _engines: dict[object, Engine] = {}
@@ -114,7 +114,7 @@ def release() -> None:
 
 def group_size(shared: SharedTask, method: Method) -> int:
     """How many trials of this shape a worker takes at once: one on a CPU core, and on a GPU as many as fit."""
-    device = choose_device(shared.device)
+    device = head_device(shared.device)
     if device.type != "cuda" or not isinstance(method, GradientMethod):
         return 1
     engine = _engine(shared, method)

@@ -3,7 +3,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from heads.neighbours import _nearest_by_torch, nearest
+from heads.neighbours import _faiss, _nearest_by_torch, nearest
 
 
 @given(st.integers(0, 99), st.integers(1, 40), st.integers(1, 12), st.sampled_from(["inner", "l2", "l1"]))
@@ -31,3 +31,9 @@ def test_a_gpu_finds_the_same(metric):
     rows = torch.randn(200, 8, generator=torch.Generator().manual_seed(0))
     found = nearest(rows[:50].cuda(), rows[50:].cuda(), 3, metric)[1]
     assert found.is_cuda and torch.equal(found.cpu(), nearest(rows[:50], rows[50:], 3, metric)[1])
+
+
+@pytest.mark.parametrize("platform", ["darwin", "win32"])
+def test_faiss_is_not_loaded_where_its_openmp_clashes_with_torchs(monkeypatch, platform):
+    monkeypatch.setattr("sys.platform", platform)
+    assert _faiss.__wrapped__(False) is None
