@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import json
 import logging
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -40,6 +41,25 @@ class _Notices(logging.Handler):
         click.echo(record.getMessage(), err=True)
 
 
+class _Command(click.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """Refuse a second value for an option that takes one, where click would keep the last in silence."""
+        _, _, given = self.make_parser(ctx).parse_args(list(args))
+        for option, count in Counter(given).items():
+            if count > 1 and _takes_one_value(option) and not ctx.resilient_parsing:
+                names = " or ".join([max(option.opts, key=len), *option.secondary_opts])
+                raise click.UsageError(
+                    f"{names} is given {count} times. Give it once, and run a command for each.", ctx
+                )
+        return super().parse_args(ctx, args)
+
+
+def _takes_one_value(option: click.Parameter) -> bool:
+    return (
+        isinstance(option, click.Option) and not option.multiple and (not option.is_flag or bool(option.secondary_opts))
+    )
+
+
 def command(name: str) -> Callable[[Callable[..., Outcome]], click.Command]:
     """Make a click command of a function that returns an `Outcome`."""
 
@@ -61,7 +81,7 @@ def command(name: str) -> Callable[[Callable[..., Outcome]], click.Command]:
                 click.echo(outcome.text)
             click.get_current_context().exit(outcome.status)
 
-        built = click.command(name)(run)
+        built = click.command(name, cls=_Command)(run)
         built.params.append(click.Option(["--json", "as_json"], is_flag=True, help="Print one JSON object."))
         return built
 

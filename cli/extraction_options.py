@@ -9,7 +9,7 @@ from featcache import CROPS, INTERPOLATIONS, PRECISIONS, RECIPE_OPTIONS
 
 Decorator = Callable[[Any], Any]
 
-EXTRACTION_OPTIONS = (*RECIPE_OPTIONS, "root", "classes")
+EXTRACTION_OPTIONS = (*RECIPE_OPTIONS, "root", "classes", "path_column", "label_column")
 
 
 def together(*options: Decorator) -> Decorator:
@@ -42,9 +42,11 @@ backbone_options = together(
     ),
 )
 
-classes_option = click.option("--classes", metavar="FILE", help="Names for numbered classes, one a line.")
+classes_option = click.option("--classes", metavar="FILE", help="Names for numbered classes: lines, CSV, JSON or YAML.")
 
 listing_options = together(
     click.option("--root", metavar="FOLDER", help="Where a list's paths start.  [default: the list's folder]"),
     classes_option,
+    click.option("--path-column", metavar="NAME", help="The column of a table that names the images."),
+    click.option("--label-column", metavar="NAME", help="The column of a table that holds the labels, or none."),
 )

@@ -59,6 +59,7 @@ def extract(images: Path, out: Path, scheduler: str | None, **options: Any) -> O
 @out_option
 @click.option("--key", metavar="NAME", help="The features' array, where the file's names do not tell.")
 @click.option("--label-key", metavar="NAME", help="The labels' array or column, or none.")
+@click.option("--transpose", is_flag=True, help="The file holds an image a column.")
 @classes_option
 @overwrite_option
 def import_(file: Path, out: Path, **options: Any) -> Outcome:

@@ -98,7 +98,7 @@ def text_file(file: Path) -> Iterator[TextIO]:
 def find_delimiter(file: Path) -> str | None:
     """The mark that cuts most of a file's first lines into the same number of cells, if any cuts one."""
     with text_file(file) as text:
-        lines = [re.sub('"[^"]*"', "", line) for line in islice(text, 3 * TITLE_LINES)]
+        lines = re.sub('"[^"]*"', "", "".join(islice(text, 3 * TITLE_LINES))).splitlines()
 
     def agreeing_lines(mark: str) -> int:
         return max(Counter(line.count(mark) for line in lines if mark in line).values(), default=0)

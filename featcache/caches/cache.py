@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import logging
 from collections.abc import Iterator, Sequence
 from functools import cached_property
@@ -11,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..backbones.recipe import Recipe
-from ..errors import InputError
+from ..errors import InputError, some
 from ..home_folder import use_cache
 from ..images.listing import Listing
 from ..progress import Progress, silent
@@ -49,10 +50,13 @@ class Cache:
         self.readable: np.ndarray = index.shard >= 0
         self.class_numbers: np.ndarray = index.label
         """Each row's position in `classes`, or -1."""
+        self.columns: list[str] | None = record.get("columns")
+        """The header of each feature, if they were imported from a table that names them."""
         self.computed = 0
         """How many images the extraction that returned this object put through the backbone."""
         self._index = index
         self._checked: set[int] = set()
+        self._order: list[int] | None = None
 
     def __len__(self) -> int:
         return len(self.hashes)
@@ -93,7 +97,25 @@ class Cache:
 
     def subset(self, rows: Sequence[int] | np.ndarray) -> Cache:
         """The rows with these numbers, as a cache in memory that reads the same shards."""
-        return Cache(self.path, self._index.subset(np.asarray(rows, np.int64)))
+        return Cache(self.path, self._index.subset(np.asarray(rows, np.int64))).with_columns(self.columns)
+
+    def with_columns(self, columns: list[str] | None) -> Cache:
+        """This cache with its features in the order of another table's headers, if both name their features."""
+        if not columns or not self.columns or columns == self.columns or len(columns) != len(self.columns):
+            return self
+        stored = {name: number for number, name in enumerate(self._index.record["columns"])}
+        if stored.keys().isdisjoint(columns):
+            log.warning(f"{self.path} shares no header with the other features, so columns are matched by position.")
+            return self
+        if stored.keys() != set(columns) or len(stored) < len(columns):
+            unmatched = some(sorted(stored.keys() ^ set(columns))) or "a header is repeated"
+            raise InputError(
+                f"The columns of {self.path} do not match those of the other features: {unmatched}. "
+                "Give both tables the same headers, and import them again."
+            )
+        reordered = copy.copy(self)
+        reordered.columns, reordered._order = columns, [stored[name] for name in columns]
+        return reordered
 
     def listing(self) -> Listing:
         """The rows' images and labels, to extract them with other settings."""
@@ -143,7 +165,7 @@ class Cache:
     def _reader(self, layer: str, views: bool) -> LayerReader:
         if layer not in self.layers:
             raise InputError(f"{self.path} has no layer '{layer}'. Choose from {', '.join(self.layers)}.")
-        return LayerReader(self.path, self._index, self._checked, layer, views)
+        return LayerReader(self.path, self._index, self._checked, layer, views, self._order)
 
 
 def open_cache(path: str | Path | Cache) -> Cache:

@@ -20,9 +20,15 @@ _SHORTEST_RUN = 8  # rows
 
 
 class LayerReader:
-    """One layer of a cache. `checked` holds the numbers of the shards found sound, and is added to."""
+    """One layer of a cache. `checked` holds the numbers of the shards found sound, and is added to.
 
-    def __init__(self, cache: Path, index: Index, checked: set[int], layer: str, views: bool) -> None:
+    `order` lists the stored columns to read, where they are wanted in another order.
+    """
+
+    def __init__(
+        self, cache: Path, index: Index, checked: set[int], layer: str, views: bool, order: list[int] | None
+    ) -> None:
+        self._order = order
         self._cache, self._index, self._checked, self._views = cache, index, checked, views
         self._column = 1 + list(index.record["layers"]).index(layer)
         self._row_shape = (index.record["views"], index.record["layers"][layer])
@@ -40,6 +46,8 @@ class LayerReader:
         groups = np.split(order, np.flatnonzero(np.diff(numbers[order])) + 1) if len(order) else []
         parallel = min(threads, len(groups)) > 1 and out.nbytes > _WORTH_THREADS
         list(map_ahead(fill, groups, threads, len(groups)) if parallel else map(fill, groups))
+        if self._order:
+            out = out.take(self._order, axis=2)
         return out if self._views else out[:, 0]
 
     def blocks(self) -> Iterator[np.ndarray]:

@@ -63,10 +63,14 @@ def read_features(
 
 def _oriented(file: Path, features: np.ndarray, arrays: Mapping[str, np.ndarray]) -> np.ndarray:
     """A matrix without labels, with an image a row, as far as the file's other labels and paths tell."""
+
+    def is_one_an_image(name: str, array: np.ndarray) -> bool:
+        """Labels repeat, unlike the names of classes or of features."""
+        whole = array.dtype.kind in "iu" or (array.dtype.kind == "f" and (array % 1 == 0).all())
+        return class_key(name) in PATH_KEYS or (whole and 1 < len(np.unique(array)) <= array.size / 2)
+
     lengths = {
-        array.size
-        for array in arrays.values()
-        if np.squeeze(array).ndim == 1 and (array.dtype.kind != "f" or (array % 1 == 0).all())
+        array.size for name, array in arrays.items() if array.squeeze().ndim == 1 and is_one_an_image(name, array)
     }
     rows, width = features.shape
     if width in lengths and rows not in lengths:

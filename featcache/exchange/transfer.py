@@ -51,11 +51,12 @@ def import_features(
     table = read_features(file, key, label_key, transpose)
     labels = one_spelling(name_numbers(table.labels, Path(classes)) if classes else table.labels, file)
     hashes = as_hashes(content_hash(np.ascontiguousarray(row)) for row in table.features)
-    settings = {"origin": str(file.resolve()), "root": None, "recipe": None}
+    settings = {"origin": str(file.resolve()), "root": None, "recipe": None, "columns": table.columns}
     shard_key, rows = features_key(None, None), max(1, SHARD_BYTES // table.features[0].nbytes)
     with open_store(out) as store:
         if store.index:
             same = store.index.record["fingerprint"] == fingerprint(shard_key, table.paths, labels, hashes, [])
+            same = same and store.index.record.get("columns", table.columns) == table.columns
         else:
             same = not store.settings or store.settings["origin"] == settings["origin"]
         if not same and not overwrite:

@@ -45,6 +45,8 @@ def extract(
     root: str | Path | None = None,
     labels: str | None = None,
     classes: str | Path | None = None,
+    path_column: str | None = None,
+    label_column: str | None = None,
     reuse: Iterable[Path] = (),
     overwrite: bool = False,
     device: str | None = None,
@@ -57,7 +59,8 @@ def extract(
     new content is computed. Options left as None are then the cache's own.
 
     Args:
-        images: A folder, a list file or a CSV table; `root`, `labels` and `classes` are as in `list_images`.
+        images: A folder, a list file or a CSV table.
+        root, labels, classes, path_column, label_column: As in `list_images`.
         out: The cache's folder.
         backbone, weights, size, crop, interpolation, precision, views, own_statistics, like: As in `make_recipe`.
         statistics: Batch-norm statistics to use in place of estimating them, under `own_statistics`.
@@ -75,6 +78,8 @@ def extract(
         "root": root and str(place_of(root)),
         "labels": labels,
         "classes": classes and str(place_of(classes)),
+        "path_column": path_column,
+        "label_column": label_column,
     }
     listing: dict[str, Any] = {name: value or inherited.get(name) for name, value in given.items()}
     listing["labels"] = listing["labels"] or "folders"

@@ -30,6 +30,7 @@ def cache_for(images: Images | Cache, **options: Any) -> Cache:
     recipe = make_recipe(**{name: options.pop(name, None) for name in _RECIPE_OPTIONS}, device=options.get("device"))
     root, classes = (options.get(name) and place_of(options[name]) for name in ("root", "classes"))
     identity = [place, root, classes, options.get("labels") or "folders"]
+    identity += [(name, options[name]) for name in ("path_column", "label_column") if options.get(name)]
     if isinstance(images, Listing):
         identity += [images.paths, images.labels]
     if recipe.own_statistics:

@@ -69,6 +69,8 @@ def finetune(
     interpolation: str | None = None,
     root: str | Path | None = None,
     classes: str | Path | None = None,
+    path_column: str | None = None,
+    label_column: str | None = None,
     known: int | None = None,
     shots: int | str | None = None,
     split_seed: int = 0,
@@ -85,7 +87,7 @@ def finetune(
     The same call again resumes, or finds its work done.
     """
     settings = Schedule(**schedule)
-    listing = list_images(images, root=root, classes=classes)
+    listing = list_images(images, root=root, classes=classes, path_column=path_column, label_column=label_column)
     recipe = make_recipe(
         backbone=backbone, weights=weights, size=size, crop=crop, interpolation=interpolation, device=device
     )

@@ -47,8 +47,9 @@ def read_entries(file: Path, columns: Columns, classes: Collection[str] = ()) ->
     parse = annotation_entries if file.suffix.lower() in ANNOTATION_SUFFIXES else _text_entries
     entries = []
     checked: dict[str, str] = {}  # One string for all the rows of a class.
-    for path, label, content in parse(file, columns):
-        if "\0" in path or "\0" in label:
+    for path, written, content in parse(file, columns):
+        label = "" if columns.label == "none" else written
+        if "\0" in path or "\0" in written:
             raise InputError(f"{file} is not UTF-8 text: it holds a NUL. Save it as UTF-8.")
         if label not in checked and label not in classes and _is_several(label):
             raise several_labels(file, path, label)

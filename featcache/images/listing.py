@@ -117,8 +117,7 @@ class ImageScan:
             refuse_other_kinds(self.images)
             self._written = {}
             self.root = Path(root or Path(images).expanduser().parent).expanduser().resolve()
-            listed = read_entries(self.images, self._columns)
-            entries = labels_by_path(self.images, listed if self._labelled else (e._replace(label="") for e in listed))
+            entries = labels_by_path(self.images, read_entries(self.images, self._columns))
             refuse_ids(list(entries.values()), self.images, "--label-column")
             if root is None:
                 self.root = root_of_absolute(list(entries), self.root)

@@ -63,9 +63,7 @@ def opened(run: Run, images: NewImages, root: str | Path | None = None) -> Opene
     if isinstance(images, np.ndarray | Tensor):
         return as_features(images, run.record["width"])
     if isinstance(images, Cache) or featcache.is_cache(Path(images)):
-        cache = featcache.open_cache(images if isinstance(images, Cache) else Path(images))
-        check_cache(run, cache)
-        return cache
+        return cache_of_run(run, featcache.open_cache(images if isinstance(images, Cache) else Path(images)))
     return featcache.list_images(Path(images), root=root, labels="none")
 
 
@@ -89,8 +87,8 @@ def recipe_of(run: Run) -> featcache.Recipe:
     return run.recipe
 
 
-def check_cache(run: Run, cache: Cache, as_target: bool = True) -> None:
-    """Refuse features that the run cannot take. Only a source may have batch-norm statistics of its own."""
+def cache_of_run(run: Run, cache: Cache, as_target: bool = True) -> Cache:
+    """A cache as the run reads it, unless it cannot. Only a source may have batch-norm statistics of its own."""
     layer, width = run.record["layer"], run.record["width"]
     reason = run.recipe.mismatch(cache.recipe) if run.recipe and cache.recipe else None
     if not reason and cache.layers.get(layer) != width:
@@ -109,6 +107,7 @@ def check_cache(run: Run, cache: Cache, as_target: bool = True) -> None:
         raise InputError(f"{cache.path} does not match {run.path}: {reason}. {remedy}.")
     if (run.recipe is None) != (cache.recipe is None):
         log.warning(f"{cache.path} cannot be checked to match {run.path}, since one of them has imported features.")
+    return cache.with_columns(run.record.get("columns"))
 
 
 def _same_statistics(ours: dict[str, np.ndarray] | None, theirs: dict[str, np.ndarray] | None) -> bool:

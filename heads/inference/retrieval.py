@@ -18,7 +18,7 @@ from ..neighbours import nearest
 from ..problems.inputs import Domain
 from ..runs.run import Run, open_run
 from ..task import BLOCK, RowMap
-from .new_images import Block, NewImages, blocks_of, check_cache, opened, recipe_of, row_by_row
+from .new_images import Block, NewImages, blocks_of, cache_of_run, opened, recipe_of, row_by_row
 from .run_caches import image_file, source_caches, source_rows, target_cache
 
 
@@ -115,8 +115,8 @@ def _caches(run: Run, sources: list, device: str | None, progress: Progress) -> 
     caches = []
     for source in sources:
         like = None if featcache.is_cache(source) else recipe_of(run)
-        caches.append(featcache.cache_for(source, like=like, device=device, progress=progress))
-        check_cache(run, caches[-1], as_target=False)
+        cache = featcache.cache_for(source, like=like, device=device, progress=progress)
+        caches.append(cache_of_run(run, cache, as_target=False))
     return caches
 
 

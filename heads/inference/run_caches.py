@@ -8,7 +8,7 @@ import featcache
 from featcache import Cache, class_numbers
 
 from ..runs.run import Run
-from .new_images import check_cache
+from .new_images import cache_of_run
 
 
 def source_caches(run: Run) -> list[Cache]:
@@ -17,16 +17,12 @@ def source_caches(run: Run) -> list[Cache]:
     caches = [
         featcache.open_cache(entry["path"]) for entry in (*recorded["source"], recorded["source_unlabelled"]) if entry
     ]
-    for cache in caches:
-        check_cache(run, cache, as_target=False)
-    return caches
+    return [cache_of_run(run, cache, as_target=False) for cache in caches]
 
 
 def target_cache(run: Run) -> Cache:
     """The run's target cache. InputError if it is gone or now holds other features."""
-    cache = featcache.open_cache(run.record["caches"]["target"]["path"])
-    check_cache(run, cache)
-    return cache
+    return cache_of_run(run, featcache.open_cache(run.record["caches"]["target"]["path"]))
 
 
 def source_rows(run: Run, cache: Cache) -> np.ndarray:

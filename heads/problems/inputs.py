@@ -118,7 +118,8 @@ def open_caches(
             )
         shared = {"statistics": caches[-2].statistics} if index >= 0 and caches[-2] is not None else {}
         caches[index] = featcache.cache_for(Path(images), **options, **shared, device=device, progress=progress)
-    *sources, unlabelled, target = caches
+    columns = next((cache.columns for cache in caches if cache is not None and cache.columns), None)
+    *sources, unlabelled, target = (None if cache is None else cache.with_columns(columns) for cache in caches)
     assert target is not None
     opened = Caches([cache for cache in sources if cache is not None], unlabelled, target)
     for cache in opened.all[:-1]:

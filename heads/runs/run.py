@@ -152,6 +152,7 @@ def write_run(out: Path, request: dict[str, Any], result: Result) -> Run:
         "recipe": target.recipe and target.recipe.to_record(),
         "layer": problem.caches.layer(result.method.input_layer),
         "width": result.task.dim,
+        "columns": next((cache.columns for cache in problem.caches.all if cache.columns), None),
         "threshold": result.threshold,
         "images": {
             "source_labelled": len(result.task.labelled),

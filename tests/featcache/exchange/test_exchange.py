@@ -125,3 +125,38 @@ def test_export_leaves_out_unreadable_images_and_says_so(stand_in, tree, tmp_pat
     export_features(stand_in.extract(root, tmp_path / "cache"), tmp_path / "e.npz")
     assert np.load(tmp_path / "e.npz")["paths"].tolist() == ["a/2.jpg"]
     assert "being unreadable: a/1.jpg" in caplog.text
+
+
+def test_ids_and_further_labels_are_no_features(tmp_path, caplog):
+    text = "image_id,x,y,class_id,label,patientID,class_1\n7,3,0.5,0,mug,9,1\n8,-1,2,1,pen,9,2\n"
+    table = read_features(save(tmp_path / "f.csv", text))
+    assert (table.features.tolist(), table.labels) == ([[3, 0.5, 1], [-1, 2, 2]], ["mug", "pen"])
+    assert "leaving out the columns image_id, class_id, patientID" in caplog.text
+
+
+def test_labels_that_look_like_numbers_stay_text_among_words(tmp_path):
+    names = ["mug", "Nan", "Inf", "1e5", "100000", "2.0"]
+    assert read_features(save(tmp_path / "f.csv", "a,b,label\n" + "".join(f"1,2,{n}\n" for n in names))).labels == names
+
+
+def test_columns_are_matched_by_header(tmp_path):
+    texts = ("b,c,a,label\n2,3,1,x", "a,b,c\n1,2,3", "a,b,d\n1,2,3")
+    first, second, other = (
+        import_features(save(tmp_path / f"{n}.csv", text), tmp_path / str(n)) for n, text in enumerate(texts)
+    )
+    matched = second.with_columns(first.columns)
+    assert matched.features().tolist() == matched.subset([0]).features().tolist() == [[2, 3, 1]]
+    assert second.features().tolist() == matched.with_columns(second.columns).features().tolist() == [[1, 2, 3]]
+    with pytest.raises(InputError, match="other features: c, d"):
+        other.with_columns(first.columns)
+
+
+def test_an_image_a_column_without_labels(tmp_path, caplog):
+    columns = np.arange(24.0).reshape(6, 4)
+    file = save(tmp_path / "f.mat", {"Xt": columns, "Ys": [1, 2, 1, 2]})
+    assert read_features(file, "Xt", "none").features.shape == (4, 6)
+    save(file, {"fts": columns})
+    assert read_features(file).features.shape == (6, 4) and "6 images of 4 features" in caplog.text
+    np.testing.assert_array_equal(read_features(file, transpose=True).features, columns.T)
+    file = save(tmp_path / "f.npz", {"features": columns, "class_names": list("abcd"), "order": np.arange(4)})
+    assert read_features(file).features.shape == (6, 4)

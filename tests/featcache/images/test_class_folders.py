@@ -1,4 +1,5 @@
 import pytest
+from PIL import Image
 
 from featcache import InputError, list_images
 from featcache.images import listing
@@ -80,3 +81,61 @@ def test_paths_come_before_the_listing_ends_and_each_once(tree, monkeypatch):
     first = next(paths)
     assert search.listing is None
     assert sorted([first, *paths]) == search.listing.paths == names
+
+
+@pytest.mark.parametrize(
+    "expected",
+    [
+        {"mug/1.jpg": "mug", "pen/1.jpg": "pen", "no_label/1.jpg": "", "_unlabeled/1.jpg": ""},
+        {"train/n01/images/1.JPEG": "n01", "train/n02/images/1.JPEG": "n02", "val/images/1.JPEG": ""},
+        {"train/mug/1.jpg": "mug", "train/pen/1.jpg": "pen", "test/test/1.jpg": ""},
+        {".22 LR/1.jpg": ".22 LR", "9mm/1.mpo": "9mm", "9mm/2.DCM": "9mm"},
+        {"A/1.jpg": "A", "A-/1.jpg": "A-", "A+/1.jpg": "A+"},
+    ],
+)
+def test_folders_that_are_and_are_not_classes(tree, expected):
+    assert labelled(tree(*expected)) == expected
+
+
+def test_files_without_a_suffix_are_judged_by_their_content_and_the_skipped_are_counted(tree, caplog):
+    root = tree("mug/1.jpg", "raw/1.CR2", "raw/2.cr2", "mug/2.jxl", "LICENSE", ".drafts/1.jpg")
+    Image.new("RGB", (4, 4)).save(root / "mug/photo", "PNG")
+    (root / "mug/1.2.840.7").write_bytes(bytes(128) + b"DICM")
+    with caplog.at_level("INFO", "featcache"):
+        assert list(labelled(root)) == ["mug/1.2.840.7", "mug/1.jpg", "mug/photo"]
+    for words in ("2 .cr2", "1 .jxl", "1 without a suffix", "no image in raw.", "hidden folders: .drafts"):
+        assert words in caplog.text
+    assert labelled(root / "mug/photo") == {"photo": ""}
+
+
+@pytest.mark.parametrize(
+    ("name", "kind"), [("a.zip", "archive"), ("a.tar.gz", "archive"), ("a.xlsx", "spreadsheet"), ("a.MP4", "video")]
+)
+def test_other_kinds_of_file_are_named(tree, name, kind):
+    with pytest.raises(InputError, match=f"{name} is an? {kind}"):
+        list_images(tree(name) / name)
+
+
+@pytest.mark.parametrize(
+    "tables",
+    [
+        {"metadata.csv": "file_name,label\na/1.jpg,mug\na/2.jpg,pen\nb/1.jpg,pen\n"},
+        {
+            "a/metadata.jsonl": '{"file_name": "1.jpg", "label": "mug"}\n\n{"file_name": "2.jpg", "label": "pen"}\n',
+            "b/_classes.csv": "filename, Unlabeled, mug, pen\n1.jpg, 0, 0, 1\n2.jpg, 1, 0, 0\n",
+        },
+    ],
+)
+def test_tables_inside_a_folder_outrank_its_folders(tree, tables):
+    root = tree("a/1.jpg", "a/2.jpg", "b/1.jpg", "b/2.jpg")
+    for name, text in tables.items():
+        (root / name).write_text(text)
+    assert list_images(root).labels == ["mug", "pen", "pen", ""]
+    assert list_images(root, label_column="none").labels == ["a", "a", "b", "b"]
+
+
+@pytest.mark.parametrize("text", ["file_name,text\nmug/1.jpg,A mug on a desk\n", "camera,lens\nX,35\n"])
+def test_metadata_without_labels_leaves_the_folders_in_force(tree, text):
+    root = tree("mug/1.jpg", "pen/1.jpg")
+    (root / "metadata.csv").write_text(text)
+    assert list_images(root).labels == ["mug", "pen"]
