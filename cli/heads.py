@@ -2,6 +2,7 @@
 
 import click
 
+from .audit import audit
 from .bench import bench
 from .demo import demo
 from .export import export
@@ -25,4 +26,5 @@ main.add_command(predict)
 main.add_command(export)
 main.add_command(nearest)
 main.add_command(report)
+main.add_command(audit)
 main.add_command(demo)

@@ -5,6 +5,7 @@ from .benchmarking.running import bench as bench
 from .classifier import REJECTED as REJECTED
 from .classifier import Classifier as Classifier
 from .classifier import answer as answer
+from .evaluation.audit import Audit as Audit
 from .evaluation.metrics import headline as headline
 from .fitting.fit import fit as fit
 from .gradient import GradientMethod as GradientMethod
@@ -28,6 +29,8 @@ from .problems.inputs import Inputs as Inputs
 from .problems.problem import Problem as Problem
 from .problems.problem import load_problem as load_problem
 from .reporting import report as report
+from .runs.auditing import Audited as Audited
+from .runs.auditing import audit as audit
 from .runs.digits_demo import demo as demo
 from .runs.finetune_loop import confident_labels as confident_labels
 from .runs.finetune_loop import solve_with_finetuning as solve_with_finetuning

@@ -8,9 +8,12 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
+from typing import Protocol
+
+import numpy as np
 
 import featcache
-from featcache import NO_CLASS, Cache, Entry, InputError, class_key, class_number, some
+from featcache import NO_CLASS, Cache, Entry, InputError, Recipe, class_key, class_number, some
 
 log = logging.getLogger(__name__)
 
@@ -37,6 +40,17 @@ def check_numbering(first: Cache, second: Cache) -> None:
     log.warning(f"{message}. The same number is taken to be the same class; if it is not, {remedy}")
 
 
+class Images(Protocol):
+    """What labels are matched to: a cache, or a run's list of its target."""
+
+    @property
+    def paths(self) -> list[str]: ...
+    @property
+    def hashes(self) -> np.ndarray: ...
+    @property
+    def recipe(self) -> Recipe | None: ...
+
+
 @dataclass(frozen=True)
 class TargetLabels:
     """A person's labels: one for each of the target's rows ("" for none), and those of images that it lacks."""
@@ -45,7 +59,7 @@ class TargetLabels:
     absent: list[Entry]
 
 
-def labels_by_row(file: str | Path, target: Cache, classes: Sequence[str]) -> list[str]:
+def labels_by_row(file: str | Path, target: Images, classes: Sequence[str]) -> list[str]:
     """The label that a file of labels gives each of the target's rows: a class, `NO_CLASS`, or "" for none."""
     labels = match_labels(file, target, classes)
     if labels.absent and not any(labels.by_row):
@@ -63,7 +77,7 @@ def no_image_matches(file: str | Path) -> InputError:
     )
 
 
-def match_labels(file: str | Path, target: Cache, classes: Sequence[str]) -> TargetLabels:
+def match_labels(file: str | Path, target: Images, classes: Sequence[str]) -> TargetLabels:
     """Match a file of labels to the target. Copies of an image share its label, spelt as in `classes`.
 
     A row with a content hash labels that content wherever it lies, and never another image at its path.
@@ -152,7 +166,7 @@ def _parts(path: str) -> tuple[str, ...]:
 class _RowFinder:
     """Finds the row that a path names: as the cache writes it, with more or fewer folders, or without its suffix."""
 
-    def __init__(self, file: str | Path, target: Cache) -> None:
+    def __init__(self, file: str | Path, target: Images) -> None:
         self.file, self.paths = file, target.paths
         self.parts = list(map(_parts, self.paths))
         self.by_name: dict[str, list[int]] = defaultdict(list)

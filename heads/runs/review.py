@@ -63,7 +63,7 @@ class Review:
         return cls(**safetensors.numpy.load_file(path))
 
 
-def write_review(folder: Path, result: Result) -> None:
+def write_review(folder: Path, result: Result) -> Review:
     """Write to_label.csv and review.safetensors."""
     problem, target = result.problem, result.problem.caches.target
     rows = [*problem.target_rows.tolist(), *np.flatnonzero(~target.readable).tolist()]
@@ -97,3 +97,4 @@ def write_review(folder: Path, result: Result) -> None:
     # Earlier labels follow, so that the next round needs only this one file.
     places = [*review.to_label.tolist(), *sorted(np.flatnonzero(problem.given >= 0).tolist(), key=review.path)]
     featcache.write_csv(folder / TO_LABEL, TO_LABEL_COLUMNS, map(line, places), byte_order_mark=True)
+    return review

@@ -17,7 +17,9 @@ import featcache
 from featcache import InputError, Recipe
 
 from ..classifier import REJECTED, Answers, Classifier
+from ..evaluation.audit import Audit
 from ..methods import built_in_method
+from .audit_files import TO_AUDIT, audit_of, write_audit
 from .records import folder_kind, is_whole, publishing, read_record, write_json
 from .result import Result, threshold_for
 from .review import REVIEW, TO_LABEL, Review, write_review
@@ -68,8 +70,14 @@ class Run:
     @property
     def is_whole(self) -> bool:
         """Whether its files are as they were written. Those that a person is asked to fill in may have changed."""
-        fixed = {name: content for name, content in self.record["files"].items() if name != TO_LABEL}
-        return is_whole(self.path, {"files": fixed}) and (self.path / TO_LABEL).is_file()
+        to_fill = self.record["files"].keys() & {TO_LABEL, TO_AUDIT}
+        fixed = {name: content for name, content in self.record["files"].items() if name not in to_fill}
+        return is_whole(self.path, {"files": fixed}) and all((self.path / name).is_file() for name in to_fill)
+
+    @property
+    def audit(self) -> Audit | None:
+        """Its accuracy as measured by `heads audit`, if it has been."""
+        return audit_of(self.record)
 
     @cached_property
     def classifier(self) -> Classifier:
@@ -178,7 +186,7 @@ def write_run(out: Path, request: dict[str, Any], result: Result) -> Run:
         (folder / TARGET).write_bytes(safetensors.numpy.save(arrays))
         rows = prediction_rows(target.paths, problem.target_rows, result.answers, problem.classes)
         featcache.write_csv(folder / PREDICTIONS, COLUMNS, rows)
-        write_review(folder, result)
+        record.update(write_audit(folder, out, write_review(folder, result), record))
         if result.metrics:
             write_json(folder / METRICS, result.metrics)
         if target.recipe:
