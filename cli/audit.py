@@ -26,5 +26,6 @@ def audit(run: str, labels: str | None) -> Outcome:
         *measured.warnings,
     ]
     if audited.to_fill:
-        lines.append(f"{measured.more_to_halve:,} more labels would halve the interval: fill in {audited.to_fill}.")
+        more = measured.more_to_halve
+        lines.append(f"At this accuracy, {more:,} more labels would halve the interval: fill in {audited.to_fill}.")
     return Outcome(record | dataclasses.asdict(measured) | {"trust": audited.run.record["trust"]}, "\n".join(lines))

@@ -48,7 +48,9 @@ def test_an_audit_replaces_the_estimate_and_more_labels_halve_its_interval(run, 
     assert trust["basis"] == "audit" and trust["accuracy_range"] == [first["low"], first["high"]]
     second = heads.audit(run, fill(heads.audit(run).to_fill)).measured
     assert second.images == 100 + first["more_to_halve"]
-    assert second.high - second.low == pytest.approx((first["high"] - first["low"]) / 2, rel=0.15)
+    assert second.high - second.low < first["high"] - first["low"]
+    low, high = interval(round(first["accuracy"] * second.images / 100), second.images, 400)
+    assert 100 * (high - low) == pytest.approx((first["high"] - first["low"]) / 2, rel=0.05)
 
 
 def test_the_labels_outlive_the_same_command_and_another_and_score_its_model(run, domains):
