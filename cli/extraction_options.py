@@ -31,6 +31,12 @@ network_options = together(
     click.option("--size", type=int, help="The side of the backbone's input, in pixels.  [default: its own]"),
     click.option("--crop", type=click.Choice(CROPS), help="none keeps the whole frame.  [default: none]"),
     click.option("--interpolation", type=click.Choice(INTERPOLATIONS), help="[default: the backbone's own]"),
+    click.option(
+        "--pixel-range",
+        metavar="BLACK,WHITE",
+        help="The values to show of 16-bit, signed or floating-point images.  [default: measured on each domain]",
+    ),
+    click.option("--bands", metavar="R,G,B", help="The bands to show of images that have many, counted from 1."),
 )
 
 backbone_options = together(

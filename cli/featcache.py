@@ -96,6 +96,10 @@ def info(cache: Path) -> Outcome:
         lines["Backbone"] = f"{recipe['backbone']}, weights {recipe['weights_hash'][:12]}"
         shown = ("size", "crop", "interpolation", "precision", "views", "own_statistics")
         lines["Settings"] = ", ".join(f"{name.replace('_', ' ')} {recipe[name]}".lower() for name in shown)
+        if recipe["pixel_range"]:
+            lines["Settings"] += ", pixel range {:g} to {:g}".format(*recipe["pixel_range"])
+        if recipe["bands"]:
+            lines["Settings"] += f", bands {','.join(map(str, recipe['bands']))}"
         if recipe["seen"]:
             lines["Fine-tuned"] = f"on the labels of {len(recipe['seen']):,} images"
     lines["Size"] = f"{summary['bytes'] / 1e6:,.1f} MB in {summary['shards']:,} shards"

@@ -60,6 +60,7 @@ from .images.class_names import class_numbers as class_numbers
 from .images.class_names import class_order as class_order
 from .images.class_names import distinct_classes as distinct_classes
 from .images.decoding import load_image as load_image
+from .images.decoding_options import Decoding as Decoding
 from .images.image_files import IMAGE_SUFFIXES as IMAGE_SUFFIXES
 from .images.image_files import is_image as is_image
 from .images.label_files import label_entries as label_entries

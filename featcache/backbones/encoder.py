@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import threading
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Protocol
@@ -14,6 +15,9 @@ from ..errors import InputError
 from .recipe import Arrays, Recipe
 
 log = logging.getLogger(__name__)
+
+# A cluster worker's threads each build an encoder. First imports, tracing and warning filters are not thread-safe.
+_building = threading.Lock()
 
 
 class _Runner(Protocol):
@@ -38,7 +42,10 @@ class Encoder:
         threads: int | None = None,
     ) -> None:
         self.recipe = recipe
-        self._runner = _fastest_runner(recipe, device_name(device), dict(statistics or {}), threads or usable_cores())
+        with _building:
+            self._runner = _fastest_runner(
+                recipe, device_name(device), dict(statistics or {}), threads or usable_cores()
+            )
 
     def encode(self, files: Iterable[Path]) -> Iterator[Arrays | str]:
         """For each file in order, its features or the reason why it is unreadable.

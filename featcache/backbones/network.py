@@ -8,8 +8,9 @@ import timm
 import torch
 from safetensors.torch import load_file
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
-from ..errors import InputError
+from ..errors import InputError, some
 from .names import timm_name
 from .recipe import LAYERS, Arrays, Recipe
 from .recipe_weights import weights_file
@@ -72,13 +73,44 @@ def _create(recipe: Recipe, state: dict[str, Tensor]) -> nn.Module:
     config = timm.get_pretrained_cfg(name) or timm.models.PretrainedCfg()
     options: dict[str, Any] = {"img_size": recipe.size} if config.fixed_input_size else {}
     overlay = {"state_dict": state, "custom_load": False}
-    if not recipe.published and isinstance(config.classifier, str):
-        # A user's checkpoint may have a classifier of any width, or none. Unless told, timm would then stop
-        # checking the other names too, and leave missing layers at random values.
-        weight = state.get(f"{config.classifier}.weight")
+    if recipe.published:
+        return timm.create_model(name, pretrained=True, pretrained_cfg_overlay=overlay, **options)
+    # A user's checkpoint may have a classifier of any width, or none; a distilled network has two.
+    classifiers = [config.classifier] if isinstance(config.classifier, str) else config.classifier or []
+    if classifiers:
+        weight = state.get(f"{classifiers[0]}.weight")
         options["num_classes"] = 0 if weight is None else len(weight)
-        overlay["num_classes"] = options["num_classes"]
-    return timm.create_model(name, pretrained=True, pretrained_cfg_overlay=overlay, **options)
+        overlay |= {"num_classes": options["num_classes"], "label_offset": 0}
+    names = set(state)
+    with _Copies() as copies:
+        model = timm.create_model(name, pretrained=True, pretrained_cfg_overlay=overlay, **options)
+    _check_loaded(model, names, copies.filled)
+    return model
+
+
+class _Copies(TorchFunctionMode):
+    """Notes which tensors are copied into, as `load_state_dict` does after timm has renamed what it needs to."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.filled: set[int] = set()
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is Tensor.copy_:
+            self.filled.add(args[0].data_ptr())
+        return func(*args, **(kwargs or {}))
+
+
+def _check_loaded(model: nn.Module, given: set[str], filled: set[int]) -> None:
+    """timm loads some families loosely, and would leave their missing layers at random values."""
+    tensors = {name: tensor for name, tensor in model.state_dict().items() if tensor.is_floating_point()}
+    if missing := [name for name, tensor in tensors.items() if tensor.data_ptr() not in filled]:
+        raise ValueError(f"they lack {some(missing)}")
+    if tensors.keys() <= given:  # Otherwise the file has another library's names.
+        parts = tuple(f"{name}." for name, _ in model.named_children())
+        surplus = [name for name in given - tensors.keys() if name.startswith(parts) and name.endswith(".weight")]
+        if surplus:
+            raise ValueError(f"it has no place for {some(sorted(surplus))}")
 
 
 def autocast(device: torch.device, precision: str) -> torch.autocast:

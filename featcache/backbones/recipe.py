@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import dataclasses
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ..devices import cpu_has, device_name
 from ..errors import InputError
+from ..images.decoding_options import DECODER, Decoding, Range, parse_bands, parse_range
 from .names import full_name, model_of, short_name
 from .weights import adopt, published_weights, sha256
 
@@ -22,7 +24,18 @@ INTERPOLATIONS = ("bilinear", "bicubic")
 PRECISIONS = ("fp32", "bf16", "fp16", "int8")
 SIZES = range(32, 2049)
 VIEWS = range(1, 33)
-RECIPE_OPTIONS = ("backbone", "weights", "size", "crop", "interpolation", "precision", "views", "own_statistics")
+RECIPE_OPTIONS = (
+    "backbone",
+    "weights",
+    "size",
+    "crop",
+    "interpolation",
+    "precision",
+    "views",
+    "own_statistics",
+    "pixel_range",
+    "bands",
+)
 LAYERS = ("pooled", "logits")
 PLAIN_RESNET = re.compile(r"resnet(18|34|50|101|152)(\.(tv|tv2|a1|a2|a3)_in1k)?")
 # The weights whose int8 features were measured to stand in for fp32's: ResNet-50, IMAGENET1K_V1.
@@ -35,8 +48,17 @@ _CHOICES: dict[str, range | tuple[str, ...]] = {
     "precision": PRECISIONS,
     "interpolation": INTERPOLATIONS,
 }
-# A record leaves these out at their defaults, so that the keys and fingerprints of stored features hold.
-_OPTIONAL = ("interpolation", "revision")
+# What a record means by leaving a field out. These stay out, so that the keys and fingerprints of stored features hold.
+_UNSTATED: dict[str, Any] = {
+    "interpolation": "bilinear",
+    "revision": "",
+    "decoder": 1,
+    "pixel_range": None,
+    "range_named": False,
+    "bands": (),
+}
+# The ranges at which both decoders give the same pixels.
+_TYPE_RANGES = (None, (0, 1), (0, 65535))
 
 Arrays = dict[str, "np.ndarray"]
 
@@ -58,6 +80,10 @@ class Recipe:
         seen: Content hashes of the images whose true labels any fine-tuning saw.
         interpolation: The filter that resizes pictures.
         revision: The commit on the hub from which published weights came, if known.
+        decoder: The version of the rules by which files become pixels.
+        pixel_range: The values of deep pictures that become black and white; None if the domain has none.
+        range_named: Whether the user gave that range. If not, each domain's is measured when it is extracted.
+        bands: The bands shown of pictures that have many, counted from 1.
     """
 
     backbone: str
@@ -72,6 +98,10 @@ class Recipe:
     seen: tuple[str, ...] = field(default=(), repr=False)
     interpolation: str = "bilinear"
     revision: str = field(default="", compare=False, repr=False)
+    decoder: int = DECODER
+    pixel_range: Range | None = None
+    range_named: bool = False
+    bands: tuple[int, ...] = ()
 
     def __post_init__(self) -> None:
         for name, allowed in _CHOICES.items():
@@ -81,8 +111,15 @@ class Recipe:
         # These come from stored files and go into paths and timm, which also takes URLs and folders.
         if not re.fullmatch(r"[\w.-]+", self.backbone) or not re.fullmatch(r"\w+", self.weights_hash + self.revision):
             raise InputError(f"{self.backbone!r} with hash {self.weights_hash!r} does not name a backbone.")
+        if self.decoder > DECODER:
+            raise InputError("These features were made by a newer featcache. Upgrade featcache to use them.")
         if self.precision == "int8" and not PLAIN_RESNET.fullmatch(self.backbone):
             raise InputError(f"int8 is for plain ResNets, not {self.backbone}. Leave out --precision.")
+
+    @property
+    def decoding(self) -> Decoding:
+        """What `load_image` needs to show a picture as the backbone saw it."""
+        return Decoding(self.pixel_range, self.bands, self.decoder)
 
     @property
     def int8_is_faithful(self) -> bool:
@@ -91,15 +128,16 @@ class Recipe:
 
     def to_record(self) -> dict[str, Any]:
         """The recipe as plain JSON values."""
-        record = {**vars(self), "seen": list(self.seen)}
-        return {
-            name: value for name, value in record.items() if name not in _OPTIONAL or value != getattr(Recipe, name)
-        }
+        stated = {name: value for name, value in vars(self).items() if (name, value) not in _UNSTATED.items()}
+        return {name: list(value) if isinstance(value, tuple) else value for name, value in stated.items()}
 
     @classmethod
     def from_record(cls, record: dict[str, Any]) -> Recipe:
         """The inverse of `to_record`."""
-        return cls(**{**record, "seen": tuple(record.get("seen", ()))})
+        stated: dict[str, Any] = {
+            name: tuple(value) if isinstance(value, list) else value for name, value in record.items()
+        }
+        return cls(**(_UNSTATED | stated))
 
     def mismatch(self, other: Recipe) -> str | None:
         """Why features made by the two recipes cannot be used together; None if they can."""
@@ -110,6 +148,8 @@ class Recipe:
                 return f"--{name} differs ({getattr(self, name)} and {getattr(other, name)})"
         if self.weights_hash != other.weights_hash:
             return f"the weights differ (SHA-256 {self.weights_hash[:12]} and {other.weights_hash[:12]})"
+        if self.decoder != other.decoder and (self.pixel_range or other.pixel_range) not in _TYPE_RANGES:
+            return "featcache 0.1.0, which made one of them, scaled deep pixel values differently"
         if (self.precision == "int8") != (other.precision == "int8") and not self.int8_is_faithful:
             return f"--precision differs ({self.precision} and {other.precision})"
         return None
@@ -125,6 +165,8 @@ def make_recipe(
     precision: str | None = None,
     views: int | None = None,
     own_statistics: bool | None = None,
+    pixel_range: str | Sequence[float] | None = None,
+    bands: str | Sequence[int] | None = None,
     like: Recipe | None = None,
     device: str | None = None,
 ) -> Recipe:
@@ -143,6 +185,10 @@ def make_recipe(
         "own_statistics": own_statistics,
     }
     given: dict[str, Any] = network | {name: value for name, value in options.items() if value is not None}
+    if pixel_range is not None:
+        given |= {"pixel_range": parse_range(pixel_range), "range_named": True, "decoder": DECODER}
+    if bands is not None:
+        given |= {"bands": parse_bands(bands), "decoder": DECODER}
     if network:
         given.setdefault("precision", "fp32")
     recipe = dataclasses.replace(like, **given) if like else Recipe(**given)
@@ -180,6 +226,13 @@ def _network(backbone: str | None, weights: str | Path | None, like: Recipe | No
         "base_hash": notes.get("base_hash", ""),
         "seen": tuple(notes.get("seen", ())),
     }
+
+
+def arithmetic(precision: str, device: str) -> str:
+    """What a recipe's precision is computed in. A CPU would only emulate fp16, and bf16 without the instructions."""
+    if device == "cpu" and precision in ("fp16", "bf16"):
+        return "bf16" if precision == "bf16" and cpu_has("AVX512BF16") else "fp32"
+    return precision
 
 
 def _fastest_precision(recipe: Recipe, device: str | None) -> str:

@@ -8,6 +8,7 @@ import itertools
 import threading
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -17,12 +18,29 @@ from ..images.decoding import load_views
 from ..images.device_decoding import Jpeg, decode_on_device, read_for_device
 from ..streaming import map_ahead
 from .network import autocast, load_backbone
-from .recipe import Arrays, Recipe
+from .recipe import Arrays, Recipe, arithmetic
 
 CPU_BATCH = 4
 GPU_BATCH_PIXELS = 128 * 224 * 224
 # On a GPU one batch is decoded while another is in the model, and the caller writes a third.
 GPU_BATCHES_IN_FLIGHT = 3
+
+_tf32_setting = threading.Lock()
+
+
+@contextlib.contextmanager
+def without_tf32() -> Iterator[None]:
+    """Kernels launched inside do not round to TF32's ten bits. The setting is the process's, so it is put back."""
+    backends: list[Any] = [torch.backends.cudnn.conv, torch.backends.cuda.matmul]  # type: ignore[attr-defined]
+    with _tf32_setting:
+        before = [backend.fp32_precision for backend in backends]
+        try:
+            for backend in backends:
+                backend.fp32_precision = "ieee"
+            yield
+        finally:
+            for backend, precision in zip(backends, before, strict=True):
+                backend.fp32_precision = precision
 
 
 class TorchRunner:
@@ -30,14 +48,15 @@ class TorchRunner:
 
     def __init__(self, recipe: Recipe, statistics: Arrays, threads: int, device: torch.device) -> None:
         self.recipe, self.threads, self.device = recipe, threads, device
+        self.precision = arithmetic(recipe.precision, device.type)
         self.backbone = load_backbone(recipe, statistics).place(device)
         self.batch = CPU_BATCH if device.type == "cpu" else max(1, GPU_BATCH_PIXELS // recipe.size**2)
         self.decodes_on_device = device.type == "cuda" and recipe.precision != "fp32"
         self.local = threading.local()
         if device.type == "cuda":
             torch.cuda.synchronize(device)  # The weights must be there before other streams read them.
-            if recipe.precision == "fp32":  # cuDNN would otherwise round to TF32's ten bits.
-                torch.backends.cudnn.allow_tf32 = False
+            # cuDNN and cuBLAS are loaded now, and not by three threads at once.
+            self._encode_batch([np.zeros((recipe.views, recipe.size, recipe.size, 3), np.uint8)])
 
     def encode(self, files: Iterable[Path]) -> Iterator[Arrays | str]:
         images = max(1, self.batch // self.recipe.views)
@@ -69,7 +88,8 @@ class TorchRunner:
     def _features(self, pixels: Tensor) -> list[Arrays]:
         """(images * views, size, size, 3) pixels to each image's features."""
         padding = pixels.new_zeros(-len(pixels) % self.batch, *pixels.shape[1:])
-        with autocast(self.device, self.recipe.precision):
+        exact = self.device.type == "cuda" and self.precision == "fp32"
+        with autocast(self.device, self.precision), without_tf32() if exact else contextlib.nullcontext():
             outputs = [self.backbone(batch) for batch in torch.cat([pixels, padding]).split(self.batch)]
         layers = [
             torch.cat(parts)[: len(pixels)].unflatten(0, (-1, self.recipe.views)).float().cpu().numpy()

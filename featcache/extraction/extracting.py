@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Executor
 from pathlib import Path
 from typing import Any
@@ -12,13 +12,16 @@ import numpy as np
 
 from ..backbones.recipe import Recipe, make_recipe
 from ..caches.cache import Cache, open_cache
-from ..caches.index import Statistics, build_index
+from ..caches.index import Index, Statistics, build_index
 from ..caches.shards import Shard, compact_shards, link_shards, locate, shard_files, usable_shards
 from ..caches.store import Store, is_cache, open_store, read_cache_settings
 from ..errors import InputError, some
 from ..images.class_folders import parent_of
+from ..images.decoding import load_views
+from ..images.decoding_options import DECODER
 from ..images.listing import Images, ImageScan, Listing, place_of
 from ..progress import Progress, silent
+from .domain_range import has_deep, may_be_deep, with_domain_range, with_range
 from .domain_statistics import domain_statistics
 from .inventory import NO_HASH, Image, Inventory
 from .writer import Writer
@@ -40,6 +43,8 @@ def extract(
     precision: str | None = None,
     views: int | None = None,
     own_statistics: bool | None = None,
+    pixel_range: str | Sequence[float] | None = None,
+    bands: str | Sequence[int] | None = None,
     like: Recipe | None = None,
     statistics: Statistics | None = None,
     root: str | Path | None = None,
@@ -62,10 +67,11 @@ def extract(
         images: A folder, a list file or a CSV table.
         root, labels, classes, path_column, label_column: As in `list_images`.
         out: The cache's folder.
-        backbone, weights, size, crop, interpolation, precision, views, own_statistics, like: As in `make_recipe`.
+        backbone, weights, size, crop, interpolation, precision, views, own_statistics, pixel_range, bands, like:
+            As in `make_recipe`.
         statistics: Batch-norm statistics to use in place of estimating them, under `own_statistics`.
         reuse: Other caches, whose features a new cache takes where they fit.
-        overwrite: Replace a cache of other images or settings, and try unreadable images again.
+        overwrite: Replace a cache of other images or settings.
         device: Where the backbone runs; by default the best there is.
         executor: Runs the backbone, a shard a task: see `connect`.
         progress: Told how many images are done.
@@ -93,6 +99,8 @@ def extract(
         precision=precision,
         views=views,
         own_statistics=own_statistics,
+        pixel_range=pixel_range,
+        bands=bands,
         like=like or (Recipe.from_record(earlier["recipe"]) if earlier.get("recipe") else None),
         device=device,
     )
@@ -111,6 +119,11 @@ def extract(
             if (store.settings["origin"], store.settings["listing"]["root"]) != (settings["origin"], listing["root"]):
                 found = list(found)
                 _refuse_other_images(store, scan.images, inventory.columns()[0])
+        if not recipe.range_named:
+            index = None if overwrite else store.index
+            found = list(found) if any(map(may_be_deep, scan.finish().paths)) else found
+            recipe = _with_measured_range(recipe, earlier, index, found if isinstance(found, list) else [])
+            settings["recipe"] = recipe.to_record()
         store.begin(settings)
         if not recipe.own_statistics:
             statistics = None
@@ -132,14 +145,31 @@ def extract(
     return cache
 
 
+def _with_measured_range(
+    recipe: Recipe, earlier: dict[str, Any], index: Index | None, found: list[Image | None]
+) -> Recipe:
+    """The range is measured again only when there are new deep pictures."""
+    stored = Recipe.from_record(earlier["recipe"]).pixel_range if earlier.get("recipe") else None
+    known = set(index.hashes[index.shard >= 0].tolist()) if index and found else set()
+    images = sorted(filter(None, found), key=lambda image: image.hash)
+    if not has_deep((image.file for image in images if image.hash not in known), recipe):
+        return with_range(recipe, stored)
+    if recipe.decoder < DECODER:
+        log.warning(
+            "Deep pixel values are scaled by their type's range, to match features made by featcache 0.1.0. That "
+            "leaves 12-bit and floating-point pictures nearly flat: for those, extract each domain with --overwrite."
+        )
+    return with_domain_range(with_range(recipe, stored or recipe.pixel_range), [image.file for image in images])
+
+
 def _refuse_other_recipe(out: Path, earlier: dict[str, Any] | None, recipe: Recipe) -> None:
     if earlier is None:
         raise InputError(f"{out} holds imported features. Choose another --out, or add --overwrite.")
-    earlier = vars(Recipe.from_record(earlier))
+    earlier = vars(with_range(Recipe.from_record(earlier), None))
     changes = [
         "other weights" if name == "weights_hash" else f"{name} {earlier[name]}, not {value}"
-        for name, value in vars(recipe).items()
-        if value != earlier[name] and name not in ("seen", "published", "revision")
+        for name, value in vars(with_range(recipe, None)).items()
+        if value != earlier[name] and name not in ("seen", "published", "revision", "range_named")
     ]
     if changes:
         raise InputError(f"{out} was made with {'; '.join(changes)}. Choose another --out, or add --overwrite.")
@@ -186,6 +216,7 @@ def _compute(
 ) -> int:
     """Write shards for the content that `shards` lack, and return how many images that took."""
     known = set(inventory.failures).union(*(shard.hashes.tolist() for shard in shards))
+    doubted = set(inventory.failures)
     what, skipped, computed = f"Extracting {scan.images.name}", 0, 0
 
     def done(count: int) -> None:
@@ -197,6 +228,11 @@ def _compute(
     def new_images() -> Iterator[Image]:
         nonlocal skipped
         for image in found:
+            if image and image.hash in doubted:  # Memory or a library may have been lacking.
+                doubted.remove(image.hash)
+                if not isinstance(load_views(Path(image.file), writer.recipe), str):
+                    del inventory.failures[image.hash]
+                    known.remove(image.hash)
             if image is None or image.hash in known:
                 skipped += 1
             else:

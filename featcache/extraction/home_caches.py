@@ -11,6 +11,7 @@ from ..content import content_hash
 from ..errors import InputError
 from ..home_folder import home
 from ..images.listing import Images, Listing, place_of
+from .domain_range import with_range
 from .extracting import extract
 
 _RECIPE_OPTIONS = (*RECIPE_OPTIONS, "like")
@@ -35,7 +36,7 @@ def cache_for(images: Images | Cache, **options: Any) -> Cache:
         identity += [images.paths, images.labels]
     if recipe.own_statistics:
         identity.append(features_key(None, options.get("statistics")))
-    family = home() / "caches" / f"{recipe.backbone}-{features_key(recipe.to_record(), None)[:12]}"
+    family = home() / "caches" / f"{recipe.backbone}-{features_key(with_range(recipe, None).to_record(), None)[:12]}"
     out = family / f"{place.stem[:40]}-{content_hash(ascii(identity).encode()).hex()[:16]}"
     start = place if place.is_dir() else root or place.parent
     nearby = (other for other in family.glob("*") if other != out and _overlaps(other, start))

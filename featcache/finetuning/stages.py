@@ -23,6 +23,7 @@ from ..content import content_hash
 from ..devices import training_precision, usable_cores
 from ..errors import InputError
 from ..images.decoding import load_views, view_boxes
+from ..images.decoding_options import Decoding
 from ..streaming import map_ahead
 from .schedule import ALL_STAGES, Schedule
 
@@ -37,6 +38,7 @@ class Example(NamedTuple):
     label: int
     pseudo: bool
     file: Path
+    decoding: Decoding = Decoding()
 
 
 class _ReachedCut(Exception):
@@ -133,7 +135,7 @@ class CutBackbone:
         return stacked.contiguous(memory_format=torch.channels_last) if self._are_maps(stacked) else stacked
 
     def _pixels(self, example: Example, view: int) -> np.ndarray:
-        pixels = load_views(example.file, self.recipe, view_boxes(self.recipe)[view : view + 1])
+        pixels = load_views(example.file, self.recipe, view_boxes(self.recipe)[view : view + 1], example.decoding)
         if isinstance(pixels, str):
             raise InputError(f"{example.file} can no longer be read: {pixels}. Restore it, or extract again.")
         return pixels

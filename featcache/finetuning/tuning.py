@@ -20,10 +20,12 @@ from ..caches.cache import Cache
 from ..content import HASH_DTYPE, content_hash, file_hash
 from ..devices import choose_device, usable_cores
 from ..errors import InputError, some
+from ..extraction.domain_range import with_domain_range
 from ..extraction.home_caches import cache_for
 from ..home_folder import home
 from ..images.class_names import class_key, class_order
 from ..images.decoding import UnreadableImage, load_image
+from ..images.decoding_options import Decoding
 from ..images.listing import list_images
 from ..images.protocol import keeps_label
 from ..outputs import OutputKind, claim
@@ -44,11 +46,13 @@ class Labelled:
     """Image files and their class names.
 
     For pseudo-labels, `seen` holds the content hashes, in hex, of the images whose true labels made them.
+    `decodings` holds each file's `Recipe.decoding` from its cache; without it, the files are taken for one domain.
     """
 
     files: Sequence[Path]
     labels: Sequence[str]
     seen: Sequence[str] = ()
+    decodings: Sequence[Decoding] = ()
 
 
 class Finetuned(NamedTuple):
@@ -67,6 +71,8 @@ def finetune(
     size: int | None = None,
     crop: str | None = None,
     interpolation: str | None = None,
+    pixel_range: str | Sequence[float] | None = None,
+    bands: str | Sequence[int] | None = None,
     root: str | Path | None = None,
     classes: str | Path | None = None,
     path_column: str | None = None,
@@ -89,25 +95,33 @@ def finetune(
     settings = Schedule(**schedule)
     listing = list_images(images, root=root, classes=classes, path_column=path_column, label_column=label_column)
     recipe = make_recipe(
-        backbone=backbone, weights=weights, size=size, crop=crop, interpolation=interpolation, device=device
+        backbone=backbone,
+        weights=weights,
+        size=size,
+        crop=crop,
+        interpolation=interpolation,
+        pixel_range=pixel_range,
+        bands=bands,
+        device=device,
     )
-    source = _readable(listing.files, listing.labels, progress)
+    source = _readable(listing.files, listing.labels, recipe.decoding, progress)
     names = class_order(source.labels)
     if len(names) < 2:
         raise InputError(f"{images} holds {len(names)} classes. Fine-tuning needs a folder for each of two or more.")
     hashes = np.frombuffer(b"".join(_hashes(source.files)), HASH_DTYPE)
     rows = np.flatnonzero(keeps_label(source.labels, hashes, known, shots, split_seed)).tolist()
-    source = Labelled([source.files[row] for row in rows], [source.labels[row] for row in rows])
+    decodings = [_domain_decoding(recipe, source.files, hashes.tolist())] * len(rows)
+    source = Labelled([source.files[row] for row in rows], [source.labels[row] for row in rows], (), decodings)
     running: dict[str, Any] = {"overwrite": overwrite, "device": device, "progress": progress}
     return finetune_files(recipe, source, pseudo_labels, Path(out).expanduser(), schedule=settings, **running)
 
 
-def _readable(files: Sequence[Path], labels: Sequence[str], progress: Progress) -> Labelled:
+def _readable(files: Sequence[Path], labels: Sequence[str], decoding: Decoding, progress: Progress) -> Labelled:
     """The labelled images that decode. The others are named."""
 
     def fault(row: int) -> str | None:
         try:
-            load_image(files[row], 1)
+            load_image(files[row], 1, decoding)
         except UnreadableImage as error:
             return f"{files[row]} ({error.reason})"
         return None
@@ -125,6 +139,10 @@ def _readable(files: Sequence[Path], labels: Sequence[str], progress: Progress) 
 
 def _hashes(files: Sequence[Path]) -> list[bytes]:
     return [file_hash(file) for file in files]
+
+
+def _domain_decoding(recipe: Recipe, files: Sequence[Path], hashes: Sequence[bytes]) -> Decoding:
+    return with_domain_range(recipe, [file for _, file in sorted(zip(hashes, files, strict=True))]).decoding
 
 
 def finetune_files(
@@ -149,7 +167,7 @@ def finetune_files(
     from .trainer import Trainer, write_tensors
 
     where, classes = choose_device(device), class_order(source.labels)
-    examples = _examples(source, pseudo_labels, classes)
+    examples = _examples(recipe, source, pseudo_labels, classes)
     seen = {example.content.hex() for example in examples if not example.pseudo}
     seen.update(recipe.seen, pseudo_labels.seen if pseudo_labels else ())
     notes = {
@@ -163,6 +181,7 @@ def finetune_files(
         "seen": sorted(seen),
     }
     identity = ascii((notes, recipe.weights_hash, recipe.crop, [example[:3] for example in examples]))
+    identity += "".join(ascii(example.decoding) for example in examples if any(example.decoding[:2]))
     request = content_hash(identity.encode()).hex()
     out = out or home() / "weights" / f"finetuned-{request}.safetensors"
     with claim(out, WEIGHTS, overwrite) as output:
@@ -194,7 +213,9 @@ def extract_again(cache: Cache, weights: Path, **options: Any) -> Cache:
     return again
 
 
-def _examples(source: Labelled, pseudo_labels: Labelled | None, classes: Sequence[str]) -> list[Example]:
+def _examples(
+    recipe: Recipe, source: Labelled, pseudo_labels: Labelled | None, classes: Sequence[str]
+) -> list[Example]:
     """In order of content, with copies of an image counted once; a true label wins over a guess."""
     from .stages import Example
 
@@ -207,8 +228,11 @@ def _examples(source: Labelled, pseudo_labels: Labelled | None, classes: Sequenc
         )
     found: dict[bytes, Example] = {}
     for images, pseudo in ((guessed, True), (source, False)):
-        for content, name, file in sorted(zip(_hashes(images.files), images.labels, images.files, strict=True)):
-            found[content] = Example(content, numbers[class_key(name)], pseudo, file)
+        hashes = _hashes(images.files)
+        decodings = images.decodings or [_domain_decoding(recipe, images.files, hashes)] * len(hashes)
+        rows = zip(hashes, images.labels, images.files, decodings, strict=True)
+        for content, name, file, decoding in sorted(rows, key=lambda row: row[:3]):
+            found[content] = Example(content, numbers[class_key(name)], pseudo, file, decoding)
     return sorted(found.values())
 
 

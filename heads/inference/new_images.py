@@ -102,6 +102,10 @@ def cache_of_run(run: Run, cache: Cache, as_target: bool = True) -> Cache:
         and not _same_statistics(run.statistics, cache.statistics)
     ):
         reason = "its batch-norm statistics (--own-statistics) are not those of the run's target"
+    if not reason and as_target and cache.recipe and run.recipe:
+        ours, theirs = run.recipe.pixel_range, cache.recipe.pixel_range
+        if ours and theirs and ours != theirs:
+            reason = f"its pixel range is {theirs}, and the run's {ours}"
     if reason:
         remedy = "Give the images in place of the cache" if run.recipe else "Give features from the same backbone"
         raise InputError(f"{cache.path} does not match {run.path}: {reason}. {remedy}.")

@@ -10,11 +10,13 @@ from typing import Any
 import featcache
 from featcache import Cache, InputError, Progress, silent
 
+from .sameness import check_varied
+
 Domain = str | os.PathLike[str] | Cache
 """A cache, or images in any form that `featcache.extract` takes."""
 
-# Caches that differ in the others still pair.
-_RECIPE_OPTIONS = [name for name in featcache.RECIPE_OPTIONS if name not in ("precision", "views", "own_statistics")]
+# Caches that differ in the other options still pair.
+_RECIPE_OPTIONS = ("backbone", "weights", "size", "crop", "interpolation")
 
 
 @dataclass(frozen=True)
@@ -124,6 +126,8 @@ def open_caches(
     opened = Caches([cache for cache in sources if cache is not None], unlabelled, target)
     for cache in opened.all[:-1]:
         featcache.check_pair(cache, target)
+    for cache in [*opened.sources, target]:
+        check_varied(cache)
     return opened
 
 

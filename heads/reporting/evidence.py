@@ -122,16 +122,24 @@ class Evidence:
         numbers = np.concatenate(labels)
         return torch.cat(features), np.where(numbers < len(self.run.classes), numbers, -1)
 
-    def thumbnail(self, file: Path | None, content: bytes | None = None) -> Future[str | None]:
+    def source_thumbnail(self, file: Path | None) -> Future[str | None]:
+        assert self._sources
+        caches = (cache for cache in self._sources[0] if file and cache.root and file.is_relative_to(cache.root))
+        return self._thumbnail(file, next((cache.recipe for cache in caches), None))
+
+    def _thumbnail(
+        self, file: Path | None, recipe: featcache.Recipe | None, content: bytes | None = None
+    ) -> Future[str | None]:
         if file not in self._pictures:
-            self._pictures[file] = self._threads.submit(_data_url, file if self.thumbnails else None, content)
+            decoding = recipe.decoding if recipe else None
+            self._pictures[file] = self._threads.submit(_data_url, file if self.thumbnails else None, decoding, content)
         return self._pictures[file]
 
     def picture(self, place: int, caption: str | None = None, detail: str = "") -> Picture:
         """A target image; by default under its answer."""
         review, path = self.review, self.review.path(place)
         content = review.hashes[place].tobytes() if review.root else None  # Imported rows are hashed by feature.
-        thumbnail = self.thumbnail(self.root and self.root / path, content)
+        thumbnail = self._thumbnail(self.root and self.root / path, self.run.recipe, content)
         caption = self.name(review.labels[place]) if caption is None else caption
         return Picture(path, thumbnail, caption, detail, self.true_name(place), bool(self.right[place]))
 
@@ -144,12 +152,12 @@ class Evidence:
             self._gap("Some pictures are left out (--root names the target's folder)", cause)
 
 
-def _data_url(file: Path | None, content: bytes | None) -> str | None:
+def _data_url(file: Path | None, decoding: featcache.Decoding | None, content: bytes | None) -> str | None:
     """A small JPEG of an image, unless it has gone or is no longer the one with this content."""
     try:
         if file is None or not file.is_file() or (content and featcache.file_hash(file) != content):
             return None
-        image = featcache.load_image(file, _THUMBNAIL)
+        image = featcache.load_image(file, _THUMBNAIL, decoding)
     except (InputError, OSError):
         return None
     image.thumbnail((_THUMBNAIL, _THUMBNAIL))

@@ -122,7 +122,7 @@ def _neighbours(evidence: Evidence, unsure: np.ndarray) -> list[tuple[Picture, l
         (
             evidence.picture(place, detail=f"confidence {evidence.review.confidence[place]:.2f}"),
             [
-                Picture(near.path, evidence.thumbnail(near.file), near.label, f"cosine {near.similarity:.2f}")
+                Picture(near.path, evidence.source_thumbnail(near.file), near.label, f"cosine {near.similarity:.2f}")
                 for near in found
             ],
         )

@@ -84,25 +84,28 @@ def _check_has_images(cache: Cache) -> None:
         raise InputError(f"Fine-tuning needs the images of {cache.path}, which are no longer in {root}.")
 
 
-def _file(cache: Cache, row: int) -> Path:
-    assert cache.root
-    return cache.root / cache.paths[row]
+def _labelled(images: list[tuple[Cache, int]], labels: list[str]) -> Labelled:
+    """Rows of caches, each to be read as its cache read it."""
+    files, decodings = [], []
+    for cache, row in images:
+        assert cache.root and cache.recipe
+        files.append(cache.root / cache.paths[row])
+        decodings.append(cache.recipe.decoding)
+    return Labelled(files, labels, decodings=decodings)
 
 
 def _source_images(problem: Problem) -> Labelled:
     """The images whose labels the method gets, and no others."""
     places, caches = np.flatnonzero(problem.labels >= 0), problem.caches.all
-    files = [_file(caches[problem.source_caches[place]], problem.source_rows[place]) for place in places]
-    return Labelled(files, [problem.classes[label] for label in problem.labels[places]])
+    images = [(caches[problem.source_caches[place]], problem.source_rows[place]) for place in places]
+    return _labelled(images, [problem.classes[label] for label in problem.labels[places]])
 
 
 def _guessed(
     target: Cache, rows: np.ndarray, probabilities: Tensor, classes: list[str], threshold: float | None
 ) -> Labelled:
     labels = pseudo_labels(probabilities, torch.from_numpy(target.rows(rows)), len(classes), threshold)
-    return Labelled(
-        [_file(target, row) for row in rows[labels >= 0]], [classes[label] for label in labels[labels >= 0]]
-    )
+    return _labelled([(target, row) for row in rows[labels >= 0]], [classes[label] for label in labels[labels >= 0]])
 
 
 def _extracted_again(caches: Caches, weights: Path, device: str | None, progress: Progress) -> Caches:

@@ -14,6 +14,9 @@ from torchvision.transforms import functional
 
 import featcache
 from featcache import Encoder, InputError, make_recipe
+from featcache.backbones.network import load_backbone
+from featcache.backbones.torch_runner import without_tf32
+from featcache.images import device_decoding
 from featcache.images.decoding import load_views
 from featcache.images.device_decoding import Jpeg, decode_on_device, read_for_device
 
@@ -98,6 +101,47 @@ def test_missing_layers_are_never_left_random(resnet18, tmp_path, precision):
         Encoder(make_recipe(weights=tmp_path / "holed", like=resnet18, precision=precision))
 
 
+@pytest.mark.parametrize("backbone", ["dla46_c", "convnextv2_atto.fcmae"])
+def test_networks_that_timm_loads_loosely_are_checked_too(tiny, tmp_path, backbone):
+    def load(state):
+        save_file(state, tmp_path / "w")
+        return load_backbone(make_recipe(backbone=backbone, weights=tmp_path / "w", size=32))
+
+    state = timm.create_model(backbone).state_dict()
+    first = next(iter(state))
+    torch.testing.assert_close(load(state).model.state_dict()[first], state[first])
+    with pytest.raises(InputError, match="they lack"):
+        load({name: tensor for name, tensor in state.items() if name != first})
+    with pytest.raises(InputError, match="--backbone"):
+        load(load_file(featcache.weights_file(tiny)))
+    with pytest.raises(InputError, match="no place for"):
+        load(state | {f"{first.partition('.')[0]}.9.weight": torch.ones(1)})
+
+
+def test_a_distilled_network_takes_classifiers_of_any_width(tmp_path):
+    save_file(timm.create_model("deit_tiny_distilled_patch16_224", num_classes=5).state_dict(), tmp_path / "w")
+    recipe = make_recipe(backbone="deit_tiny_distilled_patch16_224", weights=tmp_path / "w", size=32)
+    assert load_backbone(recipe).model.head_dist.out_features == 5
+
+
+def test_a_cpu_computes_a_gpus_recipe_in_fp32(resnet18, files):
+    half = dataclasses.replace(resnet18, precision="fp16")
+    np.testing.assert_array_equal(features(half, files[:1]), features(resnet18, files[:1]))
+
+
+def test_tf32_is_put_back():
+    with without_tf32():
+        assert torch.backends.cudnn.conv.fp32_precision == "ieee"
+    assert torch.backends.cudnn.allow_tf32
+
+
+def test_resize_matrices_are_bounded(tiny, monkeypatch):
+    monkeypatch.setattr(device_decoding, "MATRIX_BYTES", 50_000)
+    for width in range(100, 120):
+        device_decoding.resize_views(torch.zeros(3, 10, width, dtype=torch.uint8), tiny)
+    assert 0 < sum(matrix.nbytes for matrix in device_decoding._thread.matrices.values()) <= 50_000
+
+
 def test_features_that_are_not_finite_are_refused(tiny, files, tmp_path):
     state = load_file(featcache.weights_file(tiny))
     state["fc.bias"][0] = torch.nan
@@ -134,6 +178,18 @@ print([name for name, module in sys.modules.items() if module and name.startswit
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True, env=os.environ)
     assert done.stdout.split() == [str(float(expected)), "[]"]
+
+
+def test_threads_that_start_together_do_not_hang(resnet18, files):
+    recipe = dataclasses.replace(resnet18, precision="int8", base_hash="0")
+    script = f"""
+import sys, featcache
+encoder = featcache.Encoder(featcache.Recipe.from_record({recipe.to_record()}), "cpu", threads=4)
+sys.setswitchinterval(1e-6)
+list(encoder.encode([{str(files[0])!r}] * 4))
+"""
+    for _ in range(4):
+        subprocess.run([sys.executable, "-c", script], check=True, timeout=120)
 
 
 def test_signals_arrive_after_encoders_are_gone(resnet18):

@@ -1,18 +1,20 @@
 import base64
 import struct
+import subprocess
+import sys
 import zlib
 
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from PIL import ExifTags, Image
+from PIL import ExifTags, Image, PngImagePlugin
 
 from featcache import InputError, Recipe, load_image
 from featcache.images.decoding import load_views, view_boxes
 
 ORANGE = (230, 120, 20)
-# A square of that colour: pi-heif reads the format but cannot write it.
+# A square of that colour.
 HEIC = """
 AAAAHGZ0eXBoZWljAAAAAG1pZjFoZWljbWlhZgAAAVZtZXRhAAAAAAAAACFoZGxyAAAAAAAAAABwaWN0AAAAAAAAAAAAAAAAAAAAACJpbG9jAAAAAERA
 AAEAAQAAAAABegABAAAAAAAAAB4AAAAjaWluZgAAAAAAAQAAABVpbmZlAgAAAAABAABodmMxAAAAAA5waXRtAAAAAAABAAAA1mlwcnAAAAC3aXBjbwAA
@@ -41,6 +43,48 @@ def test_formats(tmp_path, name):
 def test_heic(tmp_path):
     (tmp_path / "a.heic").write_bytes(base64.b64decode(HEIC))
     assert centre(tmp_path / "a.heic") == ORANGE
+
+
+def test_heic_without_its_library_names_the_remedy(tmp_path):
+    (tmp_path / "a.heic").write_bytes(base64.b64decode(HEIC))
+    script = "import sys; sys.modules['pillow_heif'] = None; import featcache; featcache.load_image(sys.argv[1])"
+    done = subprocess.run([sys.executable, "-c", script, tmp_path / "a.heic"], capture_output=True, text=True)
+    assert "pip install pillow-heif" in done.stderr.splitlines()[-1]
+
+
+def test_a_stereo_pair_gives_its_first_picture(tmp_path):
+    Image.new("RGB", (8, 8), ORANGE).save(tmp_path / "a.mpo", save_all=True, append_images=[Image.new("RGB", (8, 8))])
+    assert centre(tmp_path / "a.mpo") == ORANGE
+
+
+def exif_directory(*tags):
+    return struct.pack("<H", len(tags)) + b"".join(struct.pack("<HHII", *tag) for tag in tags) + bytes(4)
+
+
+@pytest.mark.filterwarnings("ignore:Corrupt EXIF")
+@pytest.mark.parametrize("name", ["a.jpg", "a.png", "a.webp"])
+@pytest.mark.parametrize("options", [{}, {"dpi": (72, 72)}])
+@pytest.mark.parametrize(
+    ("exif", "size"),
+    [
+        (b"junk" * 9, (32, 16)),
+        (b"II*\0\x08\0\0\0" + exif_directory((274, 2, 2, 0x78)), (32, 16)),
+        (b"II*\0\x08\0\0\0" + exif_directory((274, 3, 1, 6), (282, 2, 3, 0x3237)), (16, 32)),
+        (b"II*\0\x08\0\0\0" + exif_directory((274, 3, 1, 6), (282, 2, 1, 0), (296, 3, 1, 2)), (16, 32)),
+        (b"II*\0\x08\0\0\0" + exif_directory((274, 3, 1, 6), (282, 1, 1, 72), (296, 3, 1, 2)), (16, 32)),
+    ],
+    ids=["junk", "orientation as text", "resolution as text", "resolution empty", "resolution as a byte"],
+)
+def test_faulty_exif_costs_no_picture(tmp_path, name, options, exif, size):
+    Image.new("RGB", (32, 16)).save(tmp_path / name, exif=b"Exif\0\0" + exif, **options)
+    assert load_image(tmp_path / name).size == size
+
+
+def test_large_png_chunks_cost_no_picture(tmp_path):
+    text = PngImagePlugin.PngInfo()
+    text.add_text("XML:com.adobe.xmp", "x" * 2_000_000, zip=True)
+    Image.new("RGB", (8, 8), ORANGE).save(tmp_path / "a.png", pnginfo=text, icc_profile=bytes(2_000_000))
+    assert centre(tmp_path / "a.png") == ORANGE
 
 
 def test_content_decides_the_format(tmp_path):
