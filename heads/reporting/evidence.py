@@ -153,14 +153,21 @@ class Evidence:
 
 
 def _data_url(file: Path | None, decoding: featcache.Decoding | None, content: bytes | None) -> str | None:
-    """A small JPEG of an image, unless it has gone or is no longer the one with this content."""
+    jpeg = jpeg_of(file, decoding, content, _THUMBNAIL, quality=72)
+    return None if jpeg is None else "data:image/jpeg;base64," + base64.b64encode(jpeg).decode()
+
+
+def jpeg_of(
+    file: Path | None, decoding: featcache.Decoding | None, content: bytes | None, side: int, quality: int
+) -> bytes | None:
+    """A JPEG of an image within `side` pixels, unless it has gone or is no longer the one with this content."""
     try:
         if file is None or not file.is_file() or (content and featcache.file_hash(file) != content):
             return None
-        image = featcache.load_image(file, _THUMBNAIL, decoding)
+        image = featcache.load_image(file, side, decoding)
     except (InputError, OSError):
         return None
-    image.thumbnail((_THUMBNAIL, _THUMBNAIL))
+    image.thumbnail((side, side))
     image.info.clear()  # Pillow would copy a JPEG's comment.
-    image.save(buffer := io.BytesIO(), "JPEG", quality=72)
-    return "data:image/jpeg;base64," + base64.b64encode(buffer.getvalue()).decode()
+    image.save(buffer := io.BytesIO(), "JPEG", quality=quality)
+    return buffer.getvalue()
