@@ -6,6 +6,7 @@ from .audit import audit
 from .bench import bench
 from .demo import demo
 from .export import export
+from .labels import labels
 from .predict import nearest, predict
 from .report import report
 from .sweep import sweep
@@ -23,6 +24,7 @@ main.add_command(sweep)
 main.add_command(bench)
 main.add_command(methods)
 main.add_command(predict)
+main.add_command(labels)
 main.add_command(export)
 main.add_command(nearest)
 main.add_command(report)

@@ -30,20 +30,28 @@ def predict(out: str | None, overwrite: bool, **options: Any) -> Outcome:
     """Label one image, a folder, a list or a cache with a run."""
     with progress_bars() as progress:
         if out is None:
-            rows = list(heads.predictions(**options, progress=progress))
-            return Outcome({"predictions": rows}, "\n".join(map(_line, rows)))
+            predictions = heads.predictions(**options, progress=progress)
+            rows = list(predictions)
+            return Outcome(
+                {"predictions": rows, "drift": dataclasses.asdict(predictions.drift)}, "\n".join(map(_line, rows))
+            )
         done = heads.predict(out=out, overwrite=overwrite, **options, progress=progress)
     counts = [f"{done.images['known']:,} images labelled"]
     counts += [f"{done.images[status]:,} {status}" for status in ("rejected", "unreadable") if done.images[status]]
-    return Outcome(vars(done), f"{', '.join(counts)}\nPredictions: {done.path}")
+    drift = (
+        "yes" if done.drift.alarm else f"not checked: {done.drift.unchecked}" if done.drift.unchecked else "none found"
+    )
+    return Outcome(dataclasses.asdict(done), f"{', '.join(counts)}\nDrift: {drift}\nPredictions: {done.path}")
 
 
 def _line(row: dict[str, Any]) -> str:
-    path, label, confidence, status, _, *best = row.values()
+    path, label, confidence, status, _, *best, best_guess, group = row.values()
     if status == "unreadable":
         return f"{click.format_filename(path)}: (unreadable)"
     ranked = ", ".join(f"{name} {value:.2f}" for name, value in zip(best[::2], best[1::2], strict=True))
-    return f"{click.format_filename(path)}: {label or '(rejected)'} {confidence:.2f}" + (ranked and f"  [{ranked}]")
+    guess = f", most like {best_guess}" + (f", group {group}" if group else "") if best_guess else ""
+    said = f"{click.format_filename(path)}: {label or '(rejected)'} {confidence:.2f}{guess}"
+    return said + (ranked and f"  [{ranked}]")
 
 
 @command("nearest")

@@ -64,6 +64,7 @@ from .images.decoding_options import Decoding as Decoding
 from .images.image_files import IMAGE_SUFFIXES as IMAGE_SUFFIXES
 from .images.image_files import is_image as is_image
 from .images.label_files import label_entries as label_entries
+from .images.label_files import labels_file as labels_file
 from .images.label_files import read_labels as read_labels
 from .images.label_tables import HASH_COLUMN as HASH_COLUMN
 from .images.label_tables import Entry as Entry

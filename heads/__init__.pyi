@@ -6,6 +6,7 @@ from .classifier import REJECTED as REJECTED
 from .classifier import Classifier as Classifier
 from .classifier import answer as answer
 from .evaluation.audit import Audit as Audit
+from .evaluation.drift import Drift as Drift
 from .evaluation.metrics import headline as headline
 from .fitting.fit import fit as fit
 from .gradient import GradientMethod as GradientMethod
@@ -13,7 +14,10 @@ from .gradient import Round as Round
 from .inference.estimators import Estimator as Estimator
 from .inference.exporting import Exported as Exported
 from .inference.exporting import export as export
+from .inference.handover import HandedOver as HandedOver
+from .inference.handover import hand_over as hand_over
 from .inference.predicting import Predicted as Predicted
+from .inference.predicting import Predictions as Predictions
 from .inference.predicting import predict as predict
 from .inference.predicting import predictions as predictions
 from .inference.retrieval import Neighbour as Neighbour

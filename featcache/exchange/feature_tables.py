@@ -55,6 +55,8 @@ def read_feature_table(file: Path, label_key: str | None) -> FeatureTable:
         features.append(_numbers(file, line, [cells[column] for column in numeric]))
         labels.append(cells[label] if label is not None else "")
         paths.append(cells[path] if path is not None else "")
+        if class_key(paths[-1]) in ("total", "sum", "mean", "average") and not labels[-1]:
+            raise InputError(f"{file}, line {line}: '{paths[-1]}' is a summary, and no image. Remove that row.")
     matrix = np.array(features, np.float32).reshape(len(features), len(numeric))
     named = header is not None and not _counts(header)
     if label_key is None and not named and any(map(_is_fraction, set(labels))):

@@ -15,6 +15,8 @@ from .label_tables import HASH_COLUMN, Columns, Entry, table_entries
 
 ANNOTATION_SUFFIXES = (".json", ".jsonl", ".ndjson", ".xml", ".zip")
 CVAT_FILE = "annotations.xml"
+EXPORTED_FILES = (CVAT_FILE, "samples.json", "labels.json")
+"""What holds the labels in the folders that CVAT and FiftyOne export."""
 LABEL_STUDIO_FILES = "/data/local-files/?d="
 """How Label Studio's address for a file under its document root begins."""
 
@@ -67,11 +69,11 @@ def several_labels(file: Path, path: str, labels: object) -> InputError:
 
 def _json_entries(file: Path, document: Any, columns: Columns) -> Iterable[Entry]:
     if isinstance(document, list):
-        records = [_label_studio_record(record) if "data" in record else record for record in document]
+        records = [_label_studio_record(each) if isinstance(each.get("data"), dict) else each for each in document]
     elif "samples" in document:
-        records = [_fiftyone_record(sample, columns) for sample in document["samples"]]
+        records = [_fiftyone_sample(sample) for sample in document["samples"]]
     else:
-        return _fiftyone_entries(file, document)
+        records = list(_fiftyone_records(document))
     header = list(dict.fromkeys(name for record in records for name in record))
     rows = (Row(line, [_text(record.get(name)) for name in header]) for line, record in enumerate(records, 1))
     return table_entries(file, header, rows, columns) if records else []
@@ -91,27 +93,28 @@ def _label_studio_record(task: Json) -> Json:
     done = [annotation for annotation in task.get("annotations") or [] if not annotation.get("was_cancelled")]
     results = [result for annotation in done for result in annotation["result"] if result.get("type") == "choices"]
     choices = {choice for result in results for choice in result["value"]["choices"]}
-    return task["data"] | {"label": sorted(choices)}
+    address = {"path": task["data"]["image"]} if "image" in task["data"] else {}
+    return address | task["data"] | {"label": sorted(choices)}
 
 
-def _fiftyone_record(sample: Json, columns: Columns) -> Json:
+def _fiftyone_sample(sample: Json) -> Json:
     """A sample of a FiftyOneDataset, with its classifications as plain fields."""
-    labels = {
-        name: field.get("label")
-        for name, field in sample.items()
-        if isinstance(field, dict) and field.get("_cls") == "Classification"
-    }
-    record = {"filepath": sample["filepath"], HASH_COLUMN: sample.get(HASH_COLUMN)} | labels
-    return record | {"label": labels["ground_truth"]} if "ground_truth" in labels and not columns.label else record
+    fields = {name: field for name, field in sample.items() if isinstance(field, dict) and "label" in field}
+    chosen = fields.get("ground_truth") or fields.get("label") or {}
+    record = {"filepath": sample["filepath"], HASH_COLUMN: chosen.get(HASH_COLUMN), "label": chosen.get("label")}
+    return record | {name: field["label"] for name, field in fields.items()}
 
 
-def _fiftyone_entries(file: Path, document: Json) -> Iterator[Entry]:
+def _fiftyone_records(document: Json) -> Iterator[Json]:
     """A FiftyOneImageClassificationDataset, whose keys are the paths under data/, without their suffix."""
     classes = document.get("classes")
     for path, target in document["labels"].items():
-        targets = target if isinstance(target, list) else [target]
-        labels = [each["label"] if isinstance(each, dict) else each for each in targets]
-        yield Entry(path, _text([classes[label] if classes and isinstance(label, int) else label for label in labels]))
+        listed = target if isinstance(target, list) else [target]
+        targets = [each if isinstance(each, dict) else {"label": each} for each in listed]
+        labels = [each["label"] for each in targets]
+        names = [classes[label] if classes and isinstance(label, int) else label for label in labels]
+        hashes = [(each.get("attributes") or {}).get(HASH_COLUMN) for each in targets]
+        yield {"path": path, "label": names, HASH_COLUMN: hashes}
 
 
 def _read_cvat(file: Path) -> list[Entry]:

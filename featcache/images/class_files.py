@@ -47,6 +47,10 @@ def name_numbers(labels: list[str], file: Path) -> list[str]:
             f"{file} names {len(names)} classes, but not number {max(missing)}. "
             "Give one name a line, in order, or each class's number before its name."
         )
+    if blank := [number for number in used if not names[number] or "\0" in names[number]]:
+        raise InputError(
+            f"{file} has no readable name for class {min(blank)}. Give it one, and save the file as UTF-8."
+        )
     _refuse_namesakes(file, {number: names[number] for number in sorted(used)})
     if unused := [name for number, name in names.items() if number not in used]:
         log.info(f"{file} names classes that no image has: {some(unused)}.")

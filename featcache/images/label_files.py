@@ -9,7 +9,7 @@ from urllib.parse import unquote
 from ..content import file_hash
 from ..csv_files import TITLE_LINES, Row, find_delimiter, read_rows, text_file
 from ..errors import InputError
-from .annotation_files import ANNOTATION_SUFFIXES, annotation_entries, local_path, several_labels
+from .annotation_files import ANNOTATION_SUFFIXES, EXPORTED_FILES, annotation_entries, local_path, several_labels
 from .class_folders import folder_labels, numbered_folders
 from .class_names import NO_CLASS, UNLABELLED, class_key, class_number, one_spelling, without_placeholders
 from .image_files import IMAGE_SUFFIXES, Walk, is_image_name
@@ -33,13 +33,19 @@ def label_entries(file: str | Path, classes: Collection[str] = ()) -> list[Entry
     Only a folder's images need exist. Paths are as written, with forward slashes. Numbers give way to folder names as
     in `list_images`, unless the folders, or the `classes` that the labels should be among, are themselves numbers.
     """
-    file = Path(file).expanduser()
+    file = labels_file(file)
     entries = _tree_entries(file.resolve(), classes) if file.is_dir() else read_entries(file, Columns(), classes)
     labels = [entry.label for entry in entries]
     folders = numbered_folders([entry.path for entry in entries], labels)
     if not any(class_number(name) is not None for name in (*classes, *folders.values())):
         labels = [folders.get(label, label) for label in labels]
     return _relabelled(entries, one_spelling(labels, file, merge=True))
+
+
+def labels_file(given: str | Path) -> Path:
+    """The file of labels in a tool's exported folder; any other file or folder itself."""
+    given = Path(given).expanduser()
+    return next((given / name for name in EXPORTED_FILES if (given / name).is_file()), given)
 
 
 def read_entries(file: Path, columns: Columns, classes: Collection[str] = ()) -> list[Entry]:

@@ -1,5 +1,6 @@
 """Which columns of a table hold the paths and the labels."""
 
+import itertools
 import logging
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -118,12 +119,17 @@ def _one_hot_columns(file: Path, header: list[str], rows: list[Row], others: lis
     """The columns of 0 and 1 that each stand for a class, if the table has such. One may be called `Y` or `target`."""
 
     def is_binary(column: int) -> bool:
-        values = {_cell(row, column) for row in rows} - {""}
-        return bool(values) and set(map(class_number, values)) <= {0, 1}
+        values = [cell for row in rows if (cell := _cell(row, column))]
+        return 2 * sum(class_number(value) in (0, 1) for value in values) > len(values)
 
     binary = list(filter(is_binary, others))
     if len(binary) < 2 or (label is not None and binary != others):
         return []
+    for row, column in itertools.product(rows, binary):
+        if _cell(row, column) and class_number(_cell(row, column)) not in (0, 1):
+            if label is None:
+                log.warning(f"{file}, row {row.line}: '{_cell(row, column)}' under {header[column]} is not 0 or 1.")
+            return []
     several = next((row for row in rows if sum(class_number(_cell(row, column)) or 0 for column in binary) > 1), None)
     names = some(header[column] for column in binary)
     if several is None:

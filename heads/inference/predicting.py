@@ -1,48 +1,45 @@
 """`heads predict`: a run's answers for new images, streamed."""
 
 import collections
-import copy
 import csv
 import itertools
-import json
 import logging
-import operator
 import os
 import re
 import shutil
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from torch import Tensor
 
 import featcache
-from featcache import PARTIAL_PREFIX, InputError, Listing, Progress, head_device, silent
+from featcache import PARTIAL_PREFIX, Progress, silent
 
-from ..classifier import answer
-from ..runs.records import write_json
-from ..runs.run import COLUMNS, Run, open_run, prediction_rows
-from .new_images import Block, NewImages, Opened, blocks_of, opened, row_by_row
+from ..evaluation.drift import Drift
+from ..runs.prediction_rows import COLUMNS, REJECTION_COLUMNS
+from ..runs.run import Run, open_run
+from .new_images import NewImages, Opened, opened
+from .prediction_table import PredictionTable, Row
+from .receipts import read_receipt, write_receipt
 
 log = logging.getLogger(__name__)
 
-PART = 2048
-"""The most images whose work is lost when a command is stopped."""
-
-_HEADER = re.compile(",".join(COLUMNS).encode() + rb"(,class_\d+,probability_\d+)*\r?\n")
-
-Row = tuple[Any, ...]
+_HEADER = re.compile(
+    rf"{','.join(COLUMNS)}(,class_\d+,probability_\d+)*(,{','.join(REJECTION_COLUMNS)})?\r?\n".encode()
+)
 
 
 @dataclass(frozen=True)
 class Predicted:
-    """What `predict` wrote: the file, the number of images by status, and that of known images by class."""
+    """What `predict` wrote: the file, the numbers of images by status and of known ones by class, and any drift."""
 
     path: Path
     images: dict[str, int]
     classes: dict[str, int]
+    drift: Drift
 
 
 def predict(
@@ -77,22 +74,20 @@ def predict(
 
     with featcache.claim(out, featcache.OutputKind("a file of predictions", _header_of), overwrite) as output:
         out = output.path
-        table, given = _Table(run, top_k, reject_rate, device, progress), opened(run, images, root)
+        table, given = PredictionTable(run, top_k, reject_rate, device, progress), opened(run, images, root)
         if output.can_reuse(lambda _: _difference(out, itertools.chain([table.header], counted(table.rows(given))))):
             log.info(f"{out} already holds these predictions.")
         else:
             parts = out.with_name(f"{PARTIAL_PREFIX}parts-{featcache.content_hash(os.fsencode(out.name)).hex()[:8]}")
-            is_long = isinstance(given, Listing) and len(given) > PART
-            rows = table.kept_rows(given, parts) if is_long else table.rows(given)  # type: ignore[arg-type]
-            if output.earlier and not _receipt(out).exists():
+            if output.earlier and read_receipt(out) is None:
                 featcache.keep_edited(out)
-            featcache.write_csv(out, table.header, counted(rows))
+            featcache.write_csv(out, table.header, counted(table.rows(given, parts)))
             shutil.rmtree(parts, ignore_errors=True)
-        with suppress(OSError):
-            featcache.write_bytes(_receipt(out), b"")
+        folder = None if isinstance(given, Tensor) else given.root
+        write_receipt(out, root=folder and str(folder), classes=run.classes)
     classes = {name: tally["known", name] for name in run.classes}
     statuses = {"known": sum(classes.values())} | {status: tally[status, ""] for status in ("rejected", "unreadable")}
-    return Predicted(out, statuses, classes)
+    return Predicted(out, statuses, classes, table.drift())
 
 
 def _header_of(file: Path) -> bytes | None:
@@ -100,11 +95,6 @@ def _header_of(file: Path) -> bytes | None:
     with file.open("rb") as stream:
         header = stream.readline(1 << 20)
     return header if _HEADER.fullmatch(header) else None
-
-
-def _receipt(file: Path) -> Path:
-    """An empty file that exists if featcache wrote these very bytes, since a CSV has no room for its own hash."""
-    return featcache.home() / "receipts" / featcache.file_hash(file).hex()
 
 
 def predictions(
@@ -116,71 +106,34 @@ def predictions(
     root: str | Path | None = None,
     device: str | None = None,
     progress: Progress = silent,
-) -> Iterator[dict[str, Any]]:
+) -> "Predictions":
     """The rows that `predict` writes, one at a time and by column name. An empty cell is None."""
-    table = _Table(open_run(run), top_k, reject_rate, device, progress)
-    header, rows = table.header, table.rows(opened(table.run, images, root))
-    return ({name: None if cell == "" else cell for name, cell in zip(header, row, strict=True)} for row in rows)
+    table = PredictionTable(open_run(run), top_k, reject_rate, device, progress)
+    return Predictions(table, opened(table.run, images, root))
 
 
-class _Table:
-    """The header of a run's predictions, and its rows for any images."""
+class Predictions(Iterator[dict[str, Any]]):
+    """An iterator of rows."""
 
-    def __init__(self, run: Run, top_k: int, reject_rate: float | None, device: str | None, progress: Progress) -> None:
-        if top_k < 0:
-            raise InputError(f"--top-k {top_k}: give the number of classes to list for each image, such as 3.")
-        if run.collapsed:
-            log.warning(f"{run.path} has collapsed ({run.collapsed}), so do not trust its predictions.")
-        self.run, self.top_k, self.threshold = run, min(top_k, len(run.classes)), run.threshold(reject_rate)
-        self.device, self.progress = head_device(device), progress
-        self.classifier = copy.deepcopy(run.classifier).to(self.device)
-        ranks = range(1, self.top_k + 1)
-        self.header = (*COLUMNS, *(f"{name}_{rank}" for rank in ranks for name in ("class", "probability")))
+    def __init__(self, table: PredictionTable, images: Opened) -> None:
+        self._table, self._rows = table, table.rows(images)
 
-    def rows(self, images: Opened) -> Iterator[Row]:
-        for block in blocks_of(self.run, images, str(self.device), self.progress):
-            probabilities = row_by_row(self.classifier, block.features.to(self.device)).cpu()
-            answers = answer(probabilities, len(self.run.classes), self.threshold)
-            rows = prediction_rows(block.paths, block.readable, answers, self.run.classes)
-            yield from map(operator.add, rows, self._ranked(block, probabilities)) if self.top_k else rows
+    def __next__(self) -> dict[str, Any]:
+        cells = zip(self._table.header, next(self._rows), strict=True)
+        return {name: None if cell == "" else cell for name, cell in cells}
 
-    def _ranked(self, block: Block, probabilities: Tensor) -> list[Row]:
-        ranked = probabilities[:, : len(self.run.classes)].sort(dim=1, descending=True, stable=True)
-        cells: list[Row] = [("", "") * self.top_k] * len(block.paths)
-        for place, *best in zip(block.readable, *(column[:, : self.top_k].tolist() for column in ranked), strict=True):
-            pairs = ((self.run.classes[number], round(value, 6)) for value, number in zip(*best, strict=True))
-            cells[place] = tuple(itertools.chain.from_iterable(pairs))
-        return cells
-
-    def kept_rows(self, listing: Listing, folder: Path) -> Iterator[Row]:
-        """`rows`, stored in `folder` a part at a time, so that a command that was stopped goes on from there."""
-        asked = [self.run.record["files"], self.run.record["recipe"], self.top_k, self.threshold, str(listing.root)]
-        parts = {}
-        for start in range(0, len(listing), PART):
-            paths = listing.paths[start : start + PART]
-            identity = json.dumps([asked, paths, [_stamp(f"{listing.root}/{path}") for path in paths]])
-            parts[folder / f"{featcache.content_hash(identity.encode()).hex()}.json"] = paths
-        done = set(filter(Path.exists, parts))
-        waiting = [path for file, paths in parts.items() if file not in done for path in paths]
-        fresh = self.rows(Listing(listing.root, waiting, [""] * len(waiting)))
-        for file, paths in parts.items():
-            if file not in done:
-                write_json(file, list(itertools.islice(fresh, len(paths))))
-            yield from map(tuple, json.loads(file.read_bytes()))
-
-
-def _stamp(file: str) -> tuple[int, int] | None:
-    try:
-        status = os.stat(file)  # noqa: PTH116 (a Path would double the time)
-    except OSError:
-        return None
-    return status.st_size, status.st_mtime_ns
+    @cached_property
+    def drift(self) -> Drift:
+        """Whether the images are unlike the run's target. Asking passes over any rows that have not been read."""
+        collections.deque(self._rows, maxlen=0)
+        return self._table.drift()
 
 
 def _difference(out: Path, rows: Iterator[Row]) -> str | None:
-    """None if `out` holds these very rows. It stops at the first that differs."""
+    """None if `out` holds these very rows, or as many of their columns as were once written. It stops at a change."""
     with out.open(encoding="utf-8", errors="replace", newline="") as file:
         for written, row in itertools.zip_longest(csv.reader(file), rows, fillvalue=()):
-            if list(map(featcache.unescape, written)) != list(map(str, row)):
+            cells = list(map(str, row))
+            if not written or list(map(featcache.unescape, written)) not in (cells, cells[: -len(REJECTION_COLUMNS)]):
                 return "other predictions"
     return None

@@ -3,12 +3,14 @@
 from pathlib import Path
 
 import numpy as np
+import torch
 
 import featcache
-from featcache import Cache, class_numbers
+from featcache import Cache, InputError, class_numbers
 
+from ..evaluation.drift import SAMPLE, Sample
 from ..runs.run import Run
-from .new_images import cache_of_run
+from .new_images import cache_of_run, row_by_row
 
 
 def source_caches(run: Run) -> list[Cache]:
@@ -23,6 +25,21 @@ def source_caches(run: Run) -> list[Cache]:
 def target_cache(run: Run) -> Cache:
     """The run's target cache. InputError if it is gone or now holds other features."""
     return cache_of_run(run, featcache.open_cache(run.record["caches"]["target"]["path"]))
+
+
+def target_sample(run: Run) -> Sample | None:
+    """The run's sample of its target; for a run that holds none, one from its cache, if that is unchanged."""
+    if run.sample is not None:
+        return run.sample
+    try:
+        cache = target_cache(run)
+        if cache.fingerprint != run.record["caches"]["target"]["fingerprint"]:
+            return None
+        rows = np.flatnonzero(cache.readable)
+        features = torch.from_numpy(cache.rows(rows[np.argsort(cache.hashes[rows])[:SAMPLE]], run.record["layer"]))
+    except (InputError, OSError):
+        return None
+    return Sample.of(features, row_by_row(run.classifier, features), len(run.classes))
 
 
 def source_rows(run: Run, cache: Cache) -> np.ndarray:

@@ -82,19 +82,20 @@ def match_labels(file: str | Path, target: Images, classes: Sequence[str]) -> Ta
 
     A row with a content hash labels that content wherever it lies, and never another image at its path.
     """
+    file = featcache.labels_file(file)
     entries = [entry for entry in featcache.label_entries(file, classes) if entry.label]
     if not entries:
-        remedy = "Sort images into class folders" if Path(file).is_dir() else "Fill in its label column, and save it"
+        remedy = "Sort images into class folders" if file.is_dir() else "Fill in its label column, and save it"
         raise InputError(f"{file} holds no labels. {remedy}.")
     names = _class_names(file, Counter(entry.label for entry in entries), classes)
     hashes = target.hashes.tolist()
     # The hashes of imported rows are those of their features, which no image file has.
-    by_path = Path(file).is_dir() and target.recipe is None
+    by_path = file.is_dir() and target.recipe is None
     finder = _RowFinder(file, target) if by_path or not all(entry.content_hash for entry in entries) else None
     labelled: dict[bytes, Entry] = {}
     for path, label, content in entries:
         if finder and (by_path or not content):
-            content = hashes[finder.row(path.partition("/")[2] if by_path else path)]
+            content = hashes[finder.row(path, sorted_away=by_path)]
         assert content
         other = labelled.setdefault(content, Entry(path, names[label], content))
         if other.label != names[label]:
@@ -172,13 +173,18 @@ class _RowFinder:
         self.by_name: dict[str, list[int]] = defaultdict(list)
         self.by_stem: dict[str, list[int]] = defaultdict(list)
         self.by_path: dict[tuple[str, ...], list[int]] = defaultdict(list)
+        self.by_spelt_path: dict[str, list[int]] = defaultdict(list)
         for row, parts in enumerate(self.parts):
+            self.by_spelt_path["_".join(parts)].append(row)
             self.by_path[parts].append(row)
             self.by_name[parts[-1]].append(row)
             self.by_stem[parts[-1].rpartition(".")[0]].append(row)
 
-    def row(self, path: str) -> int:
-        wanted = _parts(path)
+    def row(self, path: str, sorted_away: bool) -> int:
+        """An image that was `sorted_away` into a class folder has only its name left, which may spell its path."""
+        wanted = _parts(path)[-1:] if sorted_away else _parts(path)
+        if sorted_away and len(spelt := self.by_spelt_path.get(wanted[0], [])) == 1:
+            return spelt[0]
         by_fit = defaultdict(list)
         for row in self.by_path.get(wanted) or self.by_name.get(wanted[-1]) or self.by_stem.get(wanted[-1], []):
             held = (*self.parts[row][:-1], wanted[-1])

@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from ..classifier import REJECTED
+from ..evaluation.groups import find_groups
 from ..methods import built_in_method
 from ..neighbours import nearest
 from ..numerics.pca import principal_components
@@ -17,7 +18,6 @@ from ..runs.run import PANEL_ROWS
 from .evidence import SAMPLE, Evidence
 
 _MAP = {"width": 520, "height": 380}
-_MOST_GROUPS = 30
 _AXES = 64
 
 
@@ -83,26 +83,18 @@ def panels(evidence: Evidence, sampled: list[Cloud]) -> list[Panel]:
 
 
 def rejected_groups(evidence: Evidence) -> tuple[list[np.ndarray], float]:
-    """Places of rejected images by likely class, largest group and most typical image first, and the share sampled.
-
-    Ward's clustering is cut into the fewest groups whose mean silhouette is within a tenth of the best.
-    """
-    from scipy.cluster.hierarchy import fcluster, ward
-    from scipy.spatial.distance import pdist, squareform
-    from sklearn.metrics import silhouette_score
-
+    """Places of rejected images by their group in predictions.csv, most typical first, and the share sampled."""
     rejected = np.flatnonzero(evidence.review.labels == REJECTED)
     places = rejected[:SAMPLE]
-    if len(places) < 8 or not evidence.has_target:
+    if not len(places) or not evidence.has_target:
         return [rejected] if len(rejected) else [], 1.0
-    pairs = pdist(principal_components(evidence.features(places, "pooled"), _AXES).numpy())
-    tree, distances = ward(pairs), squareform(pairs)
-    cuts = [fcluster(tree, count, "maxclust") for count in range(2, min(_MOST_GROUPS, len(places) // 4) + 1)]
-    scores = np.array([silhouette_score(distances, cut, metric="precomputed") if cut.max() > 1 else 0 for cut in cuts])
-    best = cuts[np.argmax(scores >= 0.9 * scores.max())]
-    groups = sorted((np.flatnonzero(best == number) for number in np.unique(best)), key=len, reverse=True)
-    typical = (group[distances[np.ix_(group, group)].sum(1).argsort()] for group in groups)
-    return [places[group] for group in typical], len(places) / len(rejected)
+    features = evidence.features(places)
+    groups = evidence.run.groups or find_groups(features)
+    assert groups
+    typical_first = groups.distances(features).min(1).argsort(kind="stable")
+    numbers = groups.numbers(features)[typical_first]
+    members = [places[typical_first[numbers == number]] for number in np.unique(numbers[numbers > 0])]
+    return members, len(places) / len(rejected)
 
 
 def consistency(evidence: Evidence) -> tuple[float, float] | None:

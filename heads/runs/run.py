@@ -3,7 +3,6 @@
 import copy
 import importlib.metadata
 import platform
-from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -16,10 +15,13 @@ import torch
 import featcache
 from featcache import InputError, Recipe
 
-from ..classifier import REJECTED, Answers, Classifier
+from ..classifier import REJECTED, Classifier
+from ..evaluation import drift
 from ..evaluation.audit import Audit
+from ..evaluation.groups import SAMPLE, Groups, find_groups
 from ..methods import built_in_method
 from .audit_files import TO_AUDIT, audit_of, write_audit
+from .prediction_rows import COLUMNS, REJECTION_COLUMNS, prediction_rows, rejection_cells
 from .records import folder_kind, is_whole, publishing, read_record, write_json
 from .result import Result, threshold_for
 from .review import REVIEW, TO_LABEL, Review, write_review
@@ -32,13 +34,12 @@ METRICS = "metrics.json"
 SWEEP_RECORD = "sweep.json"
 BEST = "best"
 """The folder of a sweep's chosen run."""
-COLUMNS = ("path", "label", "confidence", "status", "unknown_score")
 
 PANEL_ROWS = 400
 """Rows of each domain that a method's panels and the report's maps see."""
 RUN = folder_kind("a run", RECORD)
 
-_STATISTICS = "statistics."
+_STATISTICS, _SAMPLE, _GROUPS = "statistics.", "sample.", "groups."
 
 
 @dataclass(frozen=True)
@@ -94,8 +95,20 @@ class Run:
     @property
     def statistics(self) -> dict[str, np.ndarray] | None:
         """The backbone's batch-norm statistics on the target, if they were estimated."""
-        stored = {name: values for name, values in self._target.items() if name.startswith(_STATISTICS)}
-        return {name.removeprefix(_STATISTICS): values for name, values in stored.items()} or None
+        return self._arrays(_STATISTICS) or None
+
+    @property
+    def sample(self) -> drift.Sample | None:
+        """What a batch is compared with, to tell drift, if the run holds that."""
+        return drift.Sample(**arrays) if (arrays := self._arrays(_SAMPLE)) else None
+
+    @property
+    def groups(self) -> Groups | None:
+        """The groups of its rejected images, if it holds any."""
+        return Groups(**arrays) if (arrays := self._arrays(_GROUPS)) else None
+
+    def _arrays(self, prefix: str) -> dict[str, np.ndarray]:
+        return {name.removeprefix(prefix): values for name, values in self._target.items() if name.startswith(prefix)}
 
     def threshold(self, reject_rate: float | None = None) -> float | None:
         """For `answer`: the run's own threshold, or one that rejects a share of the target that it adapted to."""
@@ -123,27 +136,20 @@ def open_run(path: str | Path | Run) -> Run:
     raise InputError(f"{path} is not a run: it has no readable {RECORD}. Give the --out folder of `heads train`.")
 
 
-def prediction_rows(
-    paths: Sequence[str], rows: np.ndarray, answers: Answers, classes: Sequence[str]
-) -> Iterator[tuple[object, ...]]:
-    """A line of predictions.csv for each of `paths`. `answers` are those of the readable `rows`, in that order."""
-    places = np.full(len(paths), -1)
-    places[rows] = np.arange(len(rows))
-    labels, confidence, scores = (column.tolist() for column in vars(answers).values())
-    for path, place in zip(paths, places.tolist(), strict=True):
-        if place < 0:
-            yield path, "", "", "unreadable", ""
-            continue
-        label, status = ("", "rejected") if labels[place] == REJECTED else (classes[labels[place]], "known")
-        yield path, label, round(confidence[place], 6), status, round(scores[place], 6)
-
-
 @torch.no_grad()
 def _panels(result: Result) -> list[dict[str, Any]]:
     """A user's method draws its panels now, since the report never runs its file."""
     source, target = (rows[:PANEL_ROWS].cpu() for rows in (result.task.source, result.task.target))
     classifier = copy.deepcopy(result.classifier).cpu()
     return [panel.to_record() for panel in result.method.panels(classifier, source, target)]
+
+
+def _write_predictions(file: Path, result: Result, groups: Groups | None) -> None:
+    problem, header = result.problem, (*COLUMNS, *REJECTION_COLUMNS)
+    last_cells = rejection_cells(result.task.target, result.probabilities, result.answers, problem.classes, groups)
+    paths = problem.caches.target.paths
+    rows = prediction_rows(paths, problem.target_rows, result.answers, problem.classes, last_cells, len(header))
+    featcache.write_csv(file, header, rows)
 
 
 def write_run(out: Path, request: dict[str, Any], result: Result) -> Run:
@@ -179,13 +185,19 @@ def write_run(out: Path, request: dict[str, Any], result: Result) -> Run:
         "versions": {"python": platform.python_version()}
         | {name: importlib.metadata.version(name) for name in ("featcache", "torch", "numpy", "scikit-learn")},
     }
-    arrays = {_STATISTICS + name: values for name, values in (target.statistics or {}).items()}
+    groups = find_groups(result.task.target[(result.answers.labels == REJECTED).nonzero()[:SAMPLE, 0]])
+    sample = drift.Sample.of(
+        result.task.target[: drift.SAMPLE], result.probabilities[: drift.SAMPLE], result.task.classes
+    )
+    parts = {_STATISTICS: target.statistics or {}, _SAMPLE: vars(sample), _GROUPS: vars(groups) if groups else {}}
+    arrays = {
+        prefix + name: np.ascontiguousarray(values) for prefix, part in parts.items() for name, values in part.items()
+    }
     arrays["unknown_scores"] = np.sort(result.answers.unknown_score.numpy())
     with publishing(out, RECORD, record) as folder:
         result.classifier.save(folder / MODEL)
         (folder / TARGET).write_bytes(safetensors.numpy.save(arrays))
-        rows = prediction_rows(target.paths, problem.target_rows, result.answers, problem.classes)
-        featcache.write_csv(folder / PREDICTIONS, COLUMNS, rows)
+        _write_predictions(folder / PREDICTIONS, result, groups)
         record.update(write_audit(folder, out, write_review(folder, result), record))
         if result.metrics:
             write_json(folder / METRICS, result.metrics)

@@ -13,6 +13,7 @@ def invoke(*words):
 def test_predict_writes_a_file_or_prints(painted, tmp_path):
     done = invoke("predict", painted / "run", painted / "target", "--out", tmp_path / "p.csv", "--json")
     assert json.loads(done.stdout)["images"] == {"known": 30, "rejected": 0, "unreadable": 1}
+    assert json.loads(done.stdout)["drift"]["alarm"] is False
     assert "broken.png cannot be read" in done.stderr
     shown = invoke("predict", painted / "run", painted / "target/mug/1-0.png", "--top-k", 2).stdout
     assert shown.startswith("1-0.png: mug ") and "[mug " in shown
@@ -27,6 +28,13 @@ def test_nearest_lists_files_and_labels(painted):
     assert str(painted / "source/mug") in lines[1]
     (image,) = json.loads(invoke("nearest", painted / "run", "mug/1-0.png", "--json").stdout)["images"]
     assert [near["label"] for near in image["neighbours"]] == ["mug"] * 5
+
+
+def test_labels_says_how_to_load_what_it_wrote(painted, tmp_path):
+    done = invoke("labels", painted / "run", "--format", "label-studio", "--out", tmp_path / "studio")
+    assert done.stdout.startswith(f"{tmp_path / 'studio/tasks.json'}: 30 images") and "<Choices " in done.stdout
+    done = invoke("labels", painted / "run", "--out", tmp_path / "sorted", "--json")
+    assert json.loads(done.stdout)["labels"] == {"<b>pen": 10, "=1+1": 10, "mug": 10, "(none)": 0}
 
 
 def test_report_names_its_page(painted, tmp_path):

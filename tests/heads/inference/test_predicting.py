@@ -51,7 +51,7 @@ def test_a_row_of_features_gets_the_same_digits_in_any_company(painted, tmp_path
 
 def test_top_k_ranks_the_classes_and_stops_at_their_number(painted):
     rows = list(heads.predictions(painted / "run", painted / "target.cache", top_k=5))
-    assert list(rows[0])[-2:] == ["class_3", "probability_3"]
+    assert list(rows[0])[-4:] == ["class_3", "probability_3", "best_guess", "group"]
     for row in rows:
         values = [row[f"probability_{rank}"] for rank in (1, 2, 3)]
         if row["status"] == "unreadable":
@@ -120,7 +120,7 @@ def test_a_batch_with_no_readable_image_keeps_its_rows(painted):
 
 
 def test_a_stopped_command_goes_on_and_reads_changed_images_again(painted, tmp_path, monkeypatch):
-    monkeypatch.setattr("heads.inference.predicting.PART", 8)
+    monkeypatch.setattr("heads.inference.prediction_table.PART", 8)
     monkeypatch.setattr("heads.inference.new_images.BATCH", 8)
     images, out, totals = shutil.copytree(painted / "target", tmp_path / "images"), tmp_path / "out/p.csv", []
 
@@ -132,10 +132,11 @@ def test_a_stopped_command_goes_on_and_reads_changed_images_again(painted, tmp_p
         heads.predict(painted / "run", images, out, top_k=2, progress=stop)
     assert not out.exists()
     shutil.copy(images / "mug/1-0.png", images / "<b>pen/1-0.png")
-    heads.predict(painted / "run", images, out, top_k=2, progress=lambda what, done, total: totals.append(total))
+    resumed = heads.predict(painted / "run", images, out, top_k=2, progress=lambda *work: totals.append(work[2]))
     assert set(totals) == {31 - 8} and list(out.parent.iterdir()) == [out]
-    monkeypatch.setattr("heads.inference.predicting.PART", 100)
-    assert out.read_bytes() == heads.predict(painted / "run", images, tmp_path / "whole.csv", top_k=2).path.read_bytes()
+    monkeypatch.setattr("heads.inference.prediction_table.PART", 100)
+    whole = heads.predict(painted / "run", images, tmp_path / "whole.csv", top_k=2)
+    assert out.read_bytes() == whole.path.read_bytes() and resumed.drift == whole.drift and whole.drift.signals
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
@@ -147,10 +148,48 @@ def test_a_gpu_gives_the_processors_answers(painted):
 def test_a_persons_work_in_the_file_survives_overwrite(painted, tmp_path):
     run, out = painted / "run", tmp_path / "p.csv"
     written = heads.predict(run, painted / "target.cache", out).path.read_text()
-    out.write_text(written.replace("unknown_score", "unknown_score,checked by"))
+    out.write_text(written.replace("group", "group,checked by"))
     with pytest.raises(InputError, match="left untouched"):
         heads.predict(run, painted / "source.cache", out, overwrite=True)
     out.write_text(corrected := written.replace(",mug,", ",cup,", 1))
     heads.predict(run, painted / "source.cache", out, overwrite=True)
     heads.predict(run, painted / "target.cache", out, overwrite=True)
     assert [file.read_text() for file in tmp_path.glob("p.edited-*.csv")] == [corrected]
+
+
+def test_a_rejected_image_has_a_best_guess_and_the_same_group_in_any_batch(blobs, imported, pair, tmp_path):
+    features, names = blobs({"bike": 20, "mug": 20, "pen": 20, "lamp": 12, "key": 8}, seed=1)
+    run = heads.train(pair[0], imported("field", features), tmp_path / "run", method="probe", reject_rate=0.25)
+    written = table(run.path / "predictions.csv")
+    again = list(heads.predictions(run, features[::-1], top_k=1))[::-1]
+    assert column(written, "group") == [str(row["group"] or "") for row in again]
+    for ours, theirs in zip(written, again, strict=True):
+        assert ours["best_guess"] == (theirs["class_1"] if ours["status"] == "rejected" else "")
+        assert bool(ours["group"]) == (ours["status"] == "rejected")
+    groups = {(name, row["group"]) for name, row in zip(names[60:], written[60:], strict=True) if row["group"]}
+    assert len(groups) == len({group for _, group in groups}) == 2
+
+
+def test_a_file_without_the_last_columns_is_still_ours(painted, tmp_path):
+    run, out = painted / "run", tmp_path / "p.csv"
+    rows = heads.predict(run, painted / "target.cache", out, top_k=1).path.read_text().splitlines()
+    out.write_text(shorter := "".join(row.rsplit(",", 2)[0] + "\n" for row in rows))
+    heads.predict(run, painted / "target.cache", out, top_k=1)
+    assert out.read_text() == shorter
+    assert len(table(heads.predict(run, painted / "source.cache", out, overwrite=True).path)) == 30
+
+
+def test_drift_is_told_from_the_run_alone_or_else_from_its_targets_cache(blobs, pair, tmp_path, monkeypatch, caplog):
+    run = heads.train(*pair, tmp_path / "run", method="probe")
+    usual, _ = blobs({"bike": 34, "mug": 33, "pen": 33}, seed=2, shift=0.4)
+    odd, _ = blobs({"bike": 25, "mug": 25, "pen": 25, "lamp": 25}, seed=3, shift=0.4)
+    with monkeypatch.context() as patch:
+        patch.setattr(heads.Run, "sample", None)
+        from_cache = heads.predictions(run, odd).drift
+        shutil.rmtree(pair[1].path)
+        assert "holds no sample" in heads.predict(run, odd, tmp_path / "odd.csv").drift.unchecked
+    caplog.clear()
+    drift = heads.predict(run, usual, tmp_path / "usual.csv").drift
+    assert (drift.alarm, drift.unchecked, caplog.text) == (False, None, "")
+    drift = heads.predict(run, odd, tmp_path / "odd.csv").drift
+    assert drift.alarm and drift.reasons == from_cache.reasons and "unlike the target" in caplog.text

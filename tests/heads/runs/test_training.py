@@ -30,7 +30,8 @@ def test_a_run_has_a_row_for_every_target_image(painted):
     run = heads.open_run(painted / "run")
     with (run.path / "predictions.csv").open() as file:
         rows = list(csv.DictReader(file))
-    assert list(rows[0]) == ["path", "label", "confidence", "status", "unknown_score"] and len(rows) == 31
+    assert list(rows[0]) == ["path", "label", "confidence", "status", "unknown_score", "best_guess", "group"]
+    assert len(rows) == 31
     assert [(row["path"], row["label"]) for row in rows if row["status"] != "known"] == [("mug/broken.png", "")]
     assert {row["label"] for row in rows} == {"", "mug", "<b>pen", "'=1+1"}
     assert json.loads((run.path / "metrics.json").read_text())["scored_images"] == 30
