@@ -1,14 +1,14 @@
 """The linear probe: the baseline that adapting has to beat."""
 
-import warnings
 from dataclasses import dataclass
+from weakref import WeakKeyDictionary
 
-import torch
 from torch import nn
 
 from ..classifier import Classifier
 from ..layers import UnitLength, linear
 from ..method import Method
+from ..numerics.logistic import logistic_regression
 from ..settings import Between, setting
 from ..task import Task, in_blocks
 
@@ -20,14 +20,19 @@ class Probe(Method):
     c: float = setting(10.0, "Inverse strength of the L2 penalty.", above=0, search=Between(0.1, 1000, log=True))
 
     def fit(self, task: Task, seed: int = 0) -> Classifier:
-        from sklearn.linear_model import LogisticRegression
-
         rows = in_blocks(lambda block: UnitLength()(task.source[block]), task.labelled)
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "The number of unique classes")  # one shot a class is meant
-            model = LogisticRegression(C=self.c, max_iter=1000)
-            model.fit(rows.cpu().numpy(), task.labels[task.labelled].cpu().numpy())
-        weight, bias = torch.as_tensor(model.coef_), torch.as_tensor(model.intercept_)
-        if task.classes == 2:  # scikit-learn keeps one logit for two classes
-            weight, bias = torch.cat([-weight, weight]) / 2, torch.cat([-bias, bias]) / 2
+        weight, bias = logistic_regression(rows, task.labels[task.labelled], task.classes, self.c)
         return Classifier(UnitLength(), nn.Sequential(linear(weight, bias), nn.Softmax(-1))).to(task.device)
+
+
+_BASELINE_ROWS = 10_000
+_baselines: WeakKeyDictionary[Task, Classifier] = WeakKeyDictionary()
+
+
+def baseline_probe(task: Task) -> Classifier:
+    """The default probe, fitted once for a task. Of a very large source it sees a sample."""
+    if task not in _baselines:
+        rows = task.labelled_sample(_BASELINE_ROWS)
+        sample = Task(task.source[rows, None], task.labels[rows], task.target_views, task.given, task.classes)
+        _baselines[task] = Probe().fit(sample)
+    return _baselines[task]
