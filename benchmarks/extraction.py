@@ -16,9 +16,9 @@ import numpy as np
 import timm
 import torch
 from PIL import Image
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, Dataset
 from torchvision import transforms
-from torchvision.datasets import ImageFolder
+from torchvision.datasets.folder import default_loader
 
 import featcache
 from benchmarks.harness import BACKBONES, DATA, DOMAINS, print_table
@@ -42,18 +42,31 @@ def office31(count):
 
 
 def timm_loop(backbone, files, batch, workers=2, dtype=None, device="cpu"):
-    """A function that runs the loop once. Its workers stay, so that only the first call starts them."""
     options = {} if backbone == "resnet50" else {"img_size": 224}
-    model = timm.create_model(timm_name(BACKBONES[backbone]), pretrained=True, **options).eval().to(device)
+    model = timm.create_model(timm_name(BACKBONES[backbone]), pretrained=True, **options)
+    return loader_loop(model, files, batch, workers, dtype, device)
+
+
+class Files(Dataset):
+    def __init__(self, files):
+        self.files = files
+
+    def __len__(self):
+        return len(self.files)
+
+    def __getitem__(self, number):
+        return TRANSFORM(default_loader(self.files[number]))
+
+
+def loader_loop(model, files, batch, workers, dtype, device):
+    """A function that runs the loop once. Its workers stay, so that only the first call starts them."""
     layout = torch.channels_last if dtype else torch.contiguous_format
-    model = model.to(memory_format=layout)
-    dataset = ImageFolder(DOMAINS["dslr"], TRANSFORM)
-    dataset.samples = [(file, 0) for file in files]
-    loader = DataLoader(dataset, batch, num_workers=workers, persistent_workers=True, pin_memory=device != "cpu")
+    model = model.eval().to(device, memory_format=layout)
+    loader = DataLoader(Files(files), batch, num_workers=workers, persistent_workers=True, pin_memory=device != "cpu")
 
     def run():
-        with torch.inference_mode(), torch.autocast(device, dtype, enabled=dtype is not None):
-            batches = (images.to(device, non_blocking=True, memory_format=layout) for images, _ in loader)
+        with torch.inference_mode(), torch.autocast(torch.device(device).type, dtype, enabled=dtype is not None):
+            batches = (images.to(device, non_blocking=True, memory_format=layout) for images in loader)
             return len(torch.cat([model(images) for images in batches]).cpu())
 
     return run

@@ -17,8 +17,16 @@ settings.load_profile("seeded")
 
 def pytest_configure(config):
     """Parallel workers get a thread each. With more, they spin on one another's cores and take many times as long."""
+    config.addinivalue_line("markers", "cuda: needs a CUDA GPU, and is skipped without one")
     if config.getoption("numprocesses", None):
         os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", MKL_NUM_THREADS="1")
+
+
+def pytest_collection_modifyitems(items):
+    marked = [item for item in items if item.get_closest_marker("cuda")]
+    if marked and featcache.choose_device().type != "cuda":
+        for item in marked:
+            item.add_marker(pytest.mark.skip(reason="needs a CUDA GPU"))
 
 
 @pytest.fixture(scope="session", autouse=True)

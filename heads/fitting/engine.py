@@ -15,10 +15,16 @@ from ..classifier import Classifier
 from ..gradient import GradientMethod
 from ..method import Method
 from ..task import Task
-from .optimiser_steps import RoundPlan, run_alone, run_stacked
+from .optimiser_steps import RoundPlan, run_alone
+from .stack import Stack
 from .state import TrainingState, new_moments
 
 _GLOBAL_GENERATOR = threading.RLock()
+_WEIGHT_COPIES = 12
+"""Weights, moments, gradients and moves, alone and stacked."""
+_BATCH_COPIES = 2
+_ACTIVATION_COPIES = 4
+"""Activations and their gradients, once for the steps that warm up and once for the graph."""
 
 
 def shape_of(method: Method) -> Hashable:
@@ -73,17 +79,20 @@ class Engine:
     def advance(self, states: Sequence[TrainingState], until: int | None = None, progress: Progress = silent) -> None:
         """Train trials that stand at one round until they have done `until` rounds, or all of them."""
         done = max(len(state.history) for state in states)
+        stack = None
         for number in range(done, self.rounds if until is None else until):
             progress("Adapting, round", number, self.rounds)
             if living := [state for state in states if not state.diverged]:
                 with threads(1), torch.enable_grad():
-                    self._run_round(living, number)
+                    stack = self._run_round(living, number, stack)
             progress("Adapting, round", number + 1, self.rounds)
 
-    def _run_round(self, states: list[TrainingState], number: int) -> None:
+    def _run_round(self, states: list[TrainingState], number: int, stack: Stack | None) -> Stack | None:
+        """Gives the stack that it used, for the next round."""
         plans, logs = zip(*(self._plan(state, number) for state in states), strict=True)
         if self.stacked:
-            losses = run_stacked(states, self.task, plans)
+            stack = stack if stack and stack.suits(states, plans) else Stack(states, self.task, plans)
+            losses = stack.run(plans)
         else:
             losses = [run_alone(state, self._stepping, plan) for state, plan in zip(states, plans, strict=True)]
         for state, plan, log, means in zip(states, plans, logs, losses, strict=True):
@@ -92,6 +101,27 @@ class Engine:
             state.diverged = not math.isfinite(sum(means.values()) + float(weights))
             if not state.diverged:
                 state.history.append({"round": number + 1, "steps": state.steps, "losses": means, **log})
+        return stack
+
+    def bytes_in_stack(self, method: GradientMethod) -> int:
+        """About how much memory a trial takes in a stack: its tensors, its batches and a step's activations."""
+        state = self.start(method, 0)
+        batches = self._plan(state, 0)[0].batches
+        weights = state.net.state_dict().values()
+        activations: dict[int, int] = {}
+
+        def count(tensor: Tensor) -> Tensor:
+            activations[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes()
+            return tensor
+
+        with torch.enable_grad(), torch.autograd.graph.saved_tensors_hooks(count, lambda tensor: tensor):
+            losses = method.loss(state.net, self.task, {name: column[0] for name, column in batches.items()})
+        del losses  # Held until here, so that no address is counted for two tensors.
+        for tensor in (*weights, *batches.values(), *self.task.tensors().values()):
+            activations.pop(tensor.untyped_storage().data_ptr(), None)
+        size = _WEIGHT_COPIES * sum(weight.nbytes for weight in weights)
+        size += _BATCH_COPIES * sum(column.nbytes for column in batches.values())
+        return size + _ACTIVATION_COPIES * sum(activations.values())
 
     @torch.no_grad()
     def _plan(self, state: TrainingState, number: int) -> tuple[RoundPlan, dict[str, float]]:

@@ -23,9 +23,6 @@ from ..runs.result import rejects
 from ..task import Task, in_blocks
 from .selection import information
 
-_STACK_COPIES = 12
-"""Copies of a trial's tensors in a stacked step: weights, moments, gradients and moves, alone and stacked."""
-
 
 @dataclass
 class SeedRun:
@@ -117,16 +114,29 @@ def group_size(shared: SharedTask, method: Method) -> int:
     device = head_device(shared.device)
     if device.type != "cuda" or not isinstance(method, GradientMethod):
         return 1
-    engine = _engine(shared, method)
-    state = engine.start(method, 0)
-    with torch.no_grad():
-        batches = method.plan(state.net, engine.task, 0, state.rng).batches
-    size = sum(tensor.nbytes for tensor in (*state.net.state_dict().values(), *batches.values()))
-    return max(1, torch.cuda.mem_get_info(device)[0] // (2 * _STACK_COPIES * size))
+    return max(1, torch.cuda.mem_get_info(device)[0] // (2 * _engine(shared, method).bytes_in_stack(method)))
 
 
 def carry_on(shared: SharedTask, seed_runs: list[SeedRun], share: float) -> list[SeedRun]:
-    """Take seed runs of one shape, which stand at one round, to `share` of their rounds, and write their reports."""
+    """Take seed runs of one shape, which stand at one round, to `share` of their rounds, and write their reports.
+
+    A stack that runs out of memory is halved. Its trials start again, since they were stopped within a round.
+    """
+    try:
+        return _carry_on_together(shared, seed_runs, share)
+    except torch.OutOfMemoryError as error:
+        if len(seed_runs) == 1:
+            raise InputError(
+                "The GPU has too little free memory for one trial. Free some, or give --device cpu; "
+                "finished trials are kept."
+            ) from error
+    for seed_run in seed_runs:
+        seed_run.state = None
+    half = len(seed_runs) // 2
+    return carry_on(shared, seed_runs[:half], share) + carry_on(shared, seed_runs[half:], share)
+
+
+def _carry_on_together(shared: SharedTask, seed_runs: list[SeedRun], share: float) -> list[SeedRun]:
     task, first = _task(shared), seed_runs[0].method
     if not isinstance(first, GradientMethod):
         for seed_run in seed_runs:

@@ -13,7 +13,6 @@ from heads.fitting.engine import Engine
 from heads.fitting.fit import fit
 
 NAMES = [*heads.METHODS, *filter(None, os.environ.get("FEATCACHE_TEST_METHODS", "").split(","))]
-cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 
 
 @pytest.fixture(params=NAMES)
@@ -106,7 +105,7 @@ def after_two_rounds(method, task, lr_factors, **engine_options):
         return [None if trial.diverged else engine.classifier(trial)(task.target).cpu() for trial in trials]
 
 
-@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=cuda)])
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
 def test_a_stacked_trial_gives_what_it_gives_alone(gradient_method, task_of, device):
     task, _ = task_of(open_set=gradient_method.open_set)
     factors = {0: 1.0, 1: 1e37, 2: 0.3}
@@ -118,7 +117,7 @@ def test_a_stacked_trial_gives_what_it_gives_alone(gradient_method, task_of, dev
     assert not torch.allclose(stacked[0], stacked[2], atol=1e-4)
 
 
-@cuda
+@pytest.mark.cuda
 def test_learns_on_a_gpu_and_repeats_itself(method, task_of):
     task, truth = task_of()
     task = task.to("cuda")

@@ -25,7 +25,7 @@ def test_nothing_to_search():
     assert nearest(torch.ones(4, 3), torch.ones(0, 3), 2)[1].shape == (4, 0)
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+@pytest.mark.cuda
 @pytest.mark.parametrize("metric", ["inner", "l2", "l1"])
 def test_a_gpu_finds_the_same(metric):
     rows = torch.randn(200, 8, generator=torch.Generator().manual_seed(0))

@@ -20,7 +20,7 @@ from featcache.images import device_decoding
 from featcache.images.decoding import load_views
 from featcache.images.device_decoding import Jpeg, decode_on_device, read_for_device
 
-DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA GPU"))]
+DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)]
 
 
 @pytest.fixture(scope="module")

@@ -16,7 +16,7 @@ from featcache.finetuning import trainer
 from featcache.finetuning.stages import CutBackbone, Example
 from featcache.images.decoding import load_views
 
-DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA GPU"))]
+DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)]
 
 
 @pytest.fixture

@@ -139,7 +139,7 @@ def test_a_stopped_command_goes_on_and_reads_changed_images_again(painted, tmp_p
     assert out.read_bytes() == whole.path.read_bytes() and resumed.drift == whole.drift and whole.drift.signals
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
+@pytest.mark.cuda
 def test_a_gpu_gives_the_processors_answers(painted):
     cpu, gpu = (list(heads.predictions(painted / "run", painted / "target", device=name)) for name in ("cpu", "cuda"))
     assert column(gpu, "label") == column(cpu, "label")
