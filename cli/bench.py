@@ -9,8 +9,8 @@ import featcache
 import heads
 
 from .console import Outcome, command, device_option, overwrite_option, progress_bars, scheduler_option
-from .extraction_options import backbone_options
-from .task_options import protocol_options, seed_list, set_option, task_arguments
+from .extraction_options import recipe_options
+from .task_options import assignments, protocol_options, seed_list, set_option, task_arguments
 from .train import finetune_rounds_option
 
 
@@ -21,8 +21,8 @@ def _part(context: click.Context, option: click.Parameter, typed: str) -> tuple[
 
 
 def _listed(context: click.Context, option: click.Parameter, typed: tuple[str, ...]) -> list[str]:
-    """A click callback for an option that is repeated, or lists its values with commas."""
-    return [value.strip() for values in typed for value in values.split(",") if value.strip()]
+    """A click callback for an option that is repeated, or lists its values with commas outside any brackets."""
+    return [value.strip() for values in typed for value in re.split(r",(?![^\[]*\])", values) if value.strip()]
 
 
 @command("bench")
@@ -33,18 +33,30 @@ def _listed(context: click.Context, option: click.Parameter, typed: tuple[str, .
     "--method",
     "methods",
     multiple=True,
-    default=["auto"],
     callback=_listed,
     metavar="METHOD",
-    help="A name from `heads methods`, or file.py:Class; repeat for more.  [default: auto]",
+    help="A name from `heads methods`, or file.py:Class, with any settings in brackets: 'dfr[lr=1e-3]'. "
+    "Repeat for more.  [default: auto]",
 )
 @set_option
+@click.option("--grid", multiple=True, metavar="NAME=A,B,C", callback=assignments, help="A row for each value.")
+@click.option("--sweep", "sweeps", multiple=True, metavar="SWEEP", help="A row with a sweep's chosen settings.")
+@click.option(
+    "--backbone",
+    "backbones",
+    multiple=True,
+    callback=_listed,
+    metavar="NAME",
+    help="Repeat for more; own gives each method its own choice.  [default: one for all methods]",
+)
+@click.option("--against", metavar="ROW", help="Test each row against this one: dfr, 'dfr[lr=0.01]' or dfr@resnet50.")
+@click.option("--details", is_flag=True, help="Also keep each run's predictions and its scores by class.")
 @click.option("--seeds", default="0,1,2", show_default=True, callback=seed_list)
 @click.option("--tasks", multiple=True, callback=_listed, metavar="S:T,...", help="[default: all]")
 @protocol_options
 @click.option("--split-seed", type=int, help="Chooses the shots.  [default: each run's seed]")
 @click.option("--lists", metavar="FOLDER", help="Fixed splits for --shots, such as amazon_labeled_3.txt.")
-@backbone_options
+@recipe_options
 @finetune_rounds_option
 @click.option("--part", default="1/1", callback=_part, metavar="I/N", help="Do the I-th of N shares of the runs.")
 @overwrite_option
@@ -54,7 +66,8 @@ def bench(scheduler: str | None, **options: Any) -> Outcome:
     """Run methods over a BENCHMARK, and print their results beside the published ones.
 
     BENCHMARK is office31, office-home, visda2017, adaptiope, mini-domainnet, npu-rsda, office-caltech, pacs,
-    or a manifest of your own. --open-set takes the benchmark's own number of known classes, and images get
+    one of the field-* families, or a manifest of your own.
+    --open-set takes the benchmark's own number of known classes, and images get
     the papers' centre crop.
     """
     with featcache.connect(scheduler) as executor, progress_bars() as progress:

@@ -21,12 +21,13 @@ def together(*options: Decorator) -> Decorator:
     return decorate
 
 
-network_options = together(
-    click.option(
-        "--backbone",
-        help="siglip, dinov2-small, dinov2-base, resnet50, resnet101 or any timm name.  "
-        "[default: the method's; else resnet50]",
-    ),
+_backbone_option = click.option(
+    "--backbone",
+    help="siglip, dinov2-small, dinov2-base, resnet50, resnet101 or any timm name.  "
+    "[default: the method's; else resnet50]",
+)
+
+_input_options = together(
     click.option("--weights", metavar="FILE", help="Local weights for the backbone, such as `finetune` writes."),
     click.option("--size", type=int, help="The side of the backbone's input, in pixels.  [default: its own]"),
     click.option("--crop", type=click.Choice(CROPS), help="none keeps the whole frame.  [default: none]"),
@@ -39,14 +40,17 @@ network_options = together(
     click.option("--bands", metavar="R,G,B", help="The bands to show of images that have many, counted from 1."),
 )
 
-backbone_options = together(
-    network_options,
+recipe_options = together(
+    _input_options,
     click.option("--precision", type=click.Choice(PRECISIONS), help="[default: the fastest that matches fp32]"),
     click.option("--views", type=int, metavar="N", help="Also store flipped and cropped views.  [default: 1]"),
     click.option(
         "--own-statistics/--no-own-statistics", default=None, help="Estimate batch-norm statistics on each domain."
     ),
 )
+
+network_options = together(_backbone_option, _input_options)
+backbone_options = together(_backbone_option, recipe_options)
 
 classes_option = click.option("--classes", metavar="FILE", help="Names for numbered classes: lines, CSV, JSON or YAML.")
 

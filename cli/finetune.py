@@ -27,7 +27,7 @@ schedule_options = together(
 @click.option("--out", required=True, metavar="WEIGHTS", help="The safetensors file to write.")
 @network_options
 @listing_options
-@click.option("--known", type=int, help="Train on the first N classes only.")
+@click.option("--known", metavar="N|NAMES", help="Train on the first N classes only, or on those named: mug,pen.")
 @click.option("--shots", metavar="K|P%", help="Train on K images a class, or on P%.")
 @click.option("--split-seed", type=int, default=0, show_default=True, help="Chooses the shots.")
 @click.option("--pseudo-labels", "run", metavar="RUN", help="Also train on a run's confident target images.")

@@ -41,7 +41,12 @@ set_option = click.option(
 protocol_options = together(
     click.option("--open-set", is_flag=True, help="The target holds classes that the source lacks: reject them."),
     click.option("--closed-set", is_flag=True, help="The target holds only the source's classes."),
-    click.option("--known", type=int, help="Keep the source's first N classes only. Implies --open-set."),
+    click.option(
+        "--known",
+        metavar="N|NAMES",
+        help="Keep only the source's first N classes, or those named: mug,pen. Implies --open-set.",
+    ),
+    click.option("--rename", metavar="FILE", help="A CSV of from,to: other names for classes, in every domain."),
     click.option("--shots", metavar="K|P%", help="Keep the labels of K source images a class, or of P%."),
 )
 
@@ -56,7 +61,11 @@ task_options = together(
     protocol_options,
     click.option("--split-seed", type=int, default=0, show_default=True, help="Chooses the shots."),
     click.option("--source-unlabelled", metavar="U", help="More source images, without labels."),
-    click.option("--target-labels", metavar="FILE", help="A CSV of target labels to train on."),
+    click.option(
+        "--target-labels",
+        metavar="FILE",
+        help="Target labels to train on: a CSV, class folders, or an annotation tool's export.",
+    ),
     backbone_options,
     listing_options,
 )

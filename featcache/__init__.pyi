@@ -6,6 +6,7 @@ from .atomic import partial_path as partial_path
 from .atomic import write_bytes as write_bytes
 from .backbones.batch_norm import estimate_statistics as estimate_statistics
 from .backbones.encoder import Encoder as Encoder
+from .backbones.names import short_name as short_name
 from .backbones.recipe import CROPS as CROPS
 from .backbones.recipe import INTERPOLATIONS as INTERPOLATIONS
 from .backbones.recipe import PRECISIONS as PRECISIONS
@@ -70,9 +71,11 @@ from .images.label_tables import HASH_COLUMN as HASH_COLUMN
 from .images.label_tables import Entry as Entry
 from .images.listing import Listing as Listing
 from .images.listing import list_images as list_images
+from .images.protocol import Known as Known
 from .images.protocol import draw_shots as draw_shots
 from .images.protocol import keeps_label as keeps_label
 from .images.protocol import known_classes as known_classes
+from .images.protocol import parse_known as parse_known
 from .outputs import Output as Output
 from .outputs import OutputKind as OutputKind
 from .outputs import claim as claim

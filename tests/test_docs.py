@@ -68,8 +68,8 @@ def small_backbone(tmp_path_factory):
         patch.setattr(recipe, "__init__", small)
         patch.setattr(featcache.backbones.recipe, "full_name", lambda name: "resnet18")
         patch.setattr(featcache.backbones.recipe, "_fastest_precision", lambda *_: "fp32")
-        for module in (featcache.backbones.recipe, featcache):
-            patch.setattr(module, "download", lambda name: weights)
+        patch.setattr(featcache.backbones.recipe, "published_weights", lambda name: (weights, ""))
+        patch.setattr(featcache, "download", lambda name: weights)
         yield
 
 

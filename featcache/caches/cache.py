@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -14,6 +14,7 @@ import numpy as np
 from ..backbones.recipe import Recipe
 from ..errors import InputError, some
 from ..home_folder import use_cache
+from ..images.class_names import new_names
 from ..images.listing import Listing
 from ..progress import Progress, silent
 from .index import INDEX, Index, Statistics, read_index
@@ -98,6 +99,13 @@ class Cache:
     def subset(self, rows: Sequence[int] | np.ndarray) -> Cache:
         """The rows with these numbers, as a cache in memory that reads the same shards."""
         return Cache(self.path, self._index.subset(np.asarray(rows, np.int64))).with_columns(self.columns)
+
+    def renamed(self, renames: Mapping[str, str]) -> Cache:
+        """This cache, in memory, with other names for some of its classes. Classes that get one name become one."""
+        names = new_names(self.classes, renames) if renames else self.classes
+        if names == self.classes:
+            return self
+        return Cache(self.path, self._index.renamed(names)).with_columns(self.columns)
 
     def with_columns(self, columns: list[str] | None) -> Cache:
         """This cache with its features in the order of another table's headers, if both name their features."""

@@ -10,7 +10,7 @@ import numpy as np
 
 from ..atomic import write_bytes
 from ..content import content_hash
-from ..images.class_names import class_order
+from ..images.class_names import NO_CLASS, class_numbers, class_order, distinct_classes
 from .sealed import open_sealed, sealed_bytes
 from .shards import Shard, as_bytes, as_hashes
 
@@ -40,6 +40,12 @@ class Index:
 
     def paths(self) -> list[str]:
         return self.names.tobytes().decode(errors="surrogateescape").split("\0")
+
+    def renamed(self, names: list[str]) -> "Index":
+        """With `names` in place of the record's classes; some may be alike. The fingerprint stays the stored one."""
+        classes = distinct_classes(names) + [NO_CLASS] * (NO_CLASS in names)
+        numbers = np.append(class_numbers(names, classes), -1).astype("<i4")
+        return replace(self, record=self.record | {"classes": classes}, label=numbers[self.label])
 
     def subset(self, rows: np.ndarray) -> "Index":
         every, classes = self.paths(), [*self.record["classes"], ""]

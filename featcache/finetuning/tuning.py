@@ -27,7 +27,7 @@ from ..images.class_names import class_key, class_order
 from ..images.decoding import UnreadableImage, load_image
 from ..images.decoding_options import Decoding
 from ..images.listing import list_images
-from ..images.protocol import keeps_label
+from ..images.protocol import Known, keeps_label
 from ..outputs import OutputKind, claim
 from ..progress import Progress, silent
 from ..streaming import map_ahead
@@ -77,7 +77,7 @@ def finetune(
     classes: str | Path | None = None,
     path_column: str | None = None,
     label_column: str | None = None,
-    known: int | None = None,
+    known: Known = None,
     shots: int | str | None = None,
     split_seed: int = 0,
     pseudo_labels: Labelled | None = None,

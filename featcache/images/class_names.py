@@ -4,7 +4,7 @@ import logging
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 import numpy as np
 
@@ -73,6 +73,15 @@ def class_numbers(labels: Sequence[str], classes: Sequence[str]) -> np.ndarray:
     place = {class_key(name): number for number, name in enumerate(classes)}
     number = {name: place.setdefault(class_key(name), len(place)) for name in class_order(set(labels) - {""})}
     return np.array([number.get(name, -1) for name in labels], dtype=np.int64)
+
+
+def new_names(names: Sequence[str], renames: Mapping[str, str]) -> list[str]:
+    """`names`, with each of `renames` in place of its class. Spellings that become one class become one."""
+    by_key = {class_key(old): new for old, new in renames.items()}
+    renamed = {name: by_key.get(class_key(name), name) for name in set(names)}
+    spelling = {class_key(name): name for name in reversed(class_order(renamed.values()))}
+    final = {name: spelling[class_key(new)] for name, new in renamed.items()}
+    return [final[name] for name in names]
 
 
 def without_placeholders(labels: list[str], origin: object, classes: Collection[str] = ()) -> list[str]:

@@ -53,13 +53,13 @@ def read_entries(file: Path, columns: Columns, classes: Collection[str] = ()) ->
     parse = annotation_entries if file.suffix.lower() in ANNOTATION_SUFFIXES else _text_entries
     entries = []
     checked: dict[str, str] = {}  # One string for all the rows of a class.
-    for path, written, content in parse(file, columns):
+    for path, written, content, location in parse(file, columns):
         label = "" if columns.label == "none" else written
         if "\0" in path or "\0" in written:
             raise InputError(f"{file} is not UTF-8 text: it holds a NUL. Save it as UTF-8.")
         if label not in checked and label not in classes and _is_several(label):
             raise several_labels(file, path, label)
-        entries.append(Entry(local_path(path).replace("\\", "/"), checked.setdefault(label, label), content))
+        entries.append(Entry(local_path(path).replace("\\", "/"), checked.setdefault(label, label), content, location))
     if not entries:
         raise InputError(f"{file} lists no images. Give a line for each: its path, then any label.")
     return _relabelled(entries, without_placeholders([entry.label for entry in entries], file, classes))
@@ -150,5 +150,5 @@ def _tree_entries(root: Path, classes: Collection[str]) -> list[Entry]:
     for path, label in zip(paths, labels, strict=True):
         if label and not (root / path).is_file():
             raise InputError(f"{root / path} is a link that leads nowhere. Restore its image, or remove the link.")
-        entries.append(Entry(path, label, file_hash(root / path) if label else None))
+        entries.append(Entry(path, label, file_hash(root / path) if label else None, str(root / path)))
     return entries

@@ -16,7 +16,19 @@ from .image_files import is_image_name
 log = logging.getLogger(__name__)
 
 PATH_COLUMNS = ("path", "paths", "filepath", "imagepath", "imgpath", "filename", "file", "image", "img")
-LABEL_COLUMNS = ("label", "labels", "class", "classname", "category", "choice", "classid", "target", "y")
+LABEL_COLUMNS = (
+    "label",
+    "labels",
+    "class",
+    "classname",
+    "category",
+    "choice",
+    "groundtruth",
+    "groundtruth.label",
+    "classid",
+    "target",
+    "y",
+)
 ROW_NAMES = ("", "id", "index", "unnamed:0")
 HASH_COLUMN = "content_hash"
 """The column that ties a label to an image's content, whatever becomes of its path."""
@@ -26,11 +38,12 @@ _HASH = re.compile(r"[0-9a-fA-F]{32}")
 
 
 class Entry(NamedTuple):
-    """An image that a file of labels names: its path, its label ("" for none) and, if given, its content hash."""
+    """An image in a file of labels: its path, its label ("" for none), and any content hash and file."""
 
     path: str
     label: str
     content_hash: bytes | None = None
+    location: str = ""
 
 
 @dataclass(frozen=True)
@@ -82,6 +95,7 @@ def table_entries(file: Path, header: list[str], rows: Iterable[Row], columns: C
     path = find_column(file, header, (*PATH_COLUMNS, *_ID_COLUMNS), columns.path, "--path-column")
     content = find_column(file, header, [class_key(HASH_COLUMN)])
     keys = header_keys(header)
+    location = keys.index("location") if "location" in keys and content is not None else path
     others = [column for column, key in enumerate(keys) if column not in (path, content) and key not in ROW_NAMES]
     body: Iterable[Row] = (row for row in rows if row.cells != header)  # Tables that were joined repeat it.
     label = None
@@ -94,7 +108,7 @@ def table_entries(file: Path, header: list[str], rows: Iterable[Row], columns: C
         if label is None and others and not one_hot:
             log.warning(
                 f"{file} has no 'label' column among {some(header, 12)}, so it gives no labels. "
-                "Name one with --label-column."
+                "Call one 'label', or name it with --label-column."
             )
     for row in body:
         name, hashed = _cell(row, path), _cell(row, content)
@@ -108,7 +122,7 @@ def table_entries(file: Path, header: list[str], rows: Iterable[Row], columns: C
         known_hash = bytes.fromhex(hashed) if _HASH.fullmatch(hashed) else None
         is_comment = name.startswith("#") and not is_image_name(name) and not known_hash
         if name and not is_comment:
-            yield Entry(name, given, known_hash)
+            yield Entry(name, given, known_hash, _cell(row, location) if known_hash else "")
 
 
 def _cell(row: Row, column: int | None) -> str:

@@ -2,7 +2,7 @@
 
 import logging
 import posixpath
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -11,7 +11,7 @@ from ..csv_files import refuse_other_kinds
 from ..errors import InputError, some
 from .class_files import name_numbers, read_classes
 from .class_folders import folder_labels, numbered_folders
-from .class_names import class_key, one_spelling, refuse_ids
+from .class_names import class_key, new_names, one_spelling, refuse_ids
 from .image_files import IMAGE_SUFFIXES, Walk, is_image
 from .label_files import labels_by_path, read_entries
 from .label_tables import Columns, NoPathColumn
@@ -41,6 +41,9 @@ class Listing:
     @property
     def files(self) -> list[Path]:
         return [self.root / path for path in self.paths]
+
+    def renamed(self, renames: Mapping[str, str]) -> "Listing":
+        return Listing(self.root, self.paths, new_names(self.labels, renames)) if renames else self
 
     def subset(self, rows: Sequence[int]) -> "Listing":
         return Listing(self.root, [self.paths[row] for row in rows], [self.labels[row] for row in rows])

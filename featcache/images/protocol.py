@@ -3,6 +3,7 @@
 Fine-tuning and adapting both ask here, since the guard against leaked labels needs them to agree.
 """
 
+import csv
 import math
 import re
 from collections.abc import Sequence
@@ -10,19 +11,40 @@ from fractions import Fraction
 
 import numpy as np
 
-from ..errors import InputError
-from .class_names import class_numbers, distinct_classes
+from ..errors import InputError, some
+from .class_names import class_key, class_number, class_numbers, class_order, distinct_classes
+
+Known = int | str | Sequence[str] | None
+"""How many of the source's first classes are known, or their names. As typed, "20" or "mug,pen"."""
 
 
-def known_classes(classes: list[str], known: int | None) -> list[str]:
-    """The source's classes that `--known` keeps: the first so many."""
+def parse_known(known: Known) -> int | list[str] | None:
+    """`known` as a number or a list of names. One class is too few, so a lone number is always a count."""
+    if known is None or isinstance(known, int | np.integer):
+        return None if known is None else int(known)
+    if isinstance(known, str) and (count := class_number(known)) is not None and "," not in known:
+        return count
+    names = next(csv.reader([known], skipinitialspace=True)) if isinstance(known, str) else known
+    return class_order(str(name).strip() for name in names if str(name).strip())
+
+
+def known_classes(classes: list[str], known: Known) -> list[str]:
+    """The source's classes that `--known` keeps: the first so many, or those that it names."""
+    known = parse_known(known)
+    if isinstance(known, list):
+        wanted, held = set(map(class_key, known)), set(map(class_key, classes))
+        if absent := [name for name in known if class_key(name) not in held]:
+            raise InputError(f"--known names {some(absent)}, which the source lacks. Choose from {some(classes, 40)}.")
+        if len(wanted) < 2:
+            raise InputError(f"--known {','.join(known)}: name two or more classes, such as {','.join(classes[:2])}.")
+        return [name for name in classes if class_key(name) in wanted]
     if known is not None and not 2 <= known <= len(classes):
         raise InputError(f"--known {known}: the source has {len(classes)} classes. Give 2 to {len(classes)}.")
     return classes[:known]
 
 
 def keeps_label(
-    labels: Sequence[str], hashes: np.ndarray, known: int | None, shots: int | str | None, split_seed: int
+    labels: Sequence[str], hashes: np.ndarray, known: Known, shots: int | str | None, split_seed: int
 ) -> np.ndarray:
     """(n,) whether each source image keeps its label, from its class name ("" for none) and its content hash."""
     classes = known_classes(distinct_classes(labels), known)

@@ -11,9 +11,10 @@ from typing import Any
 import numpy as np
 
 import featcache
-from featcache import Cache, InputError, Listing, Progress, class_key, class_number, class_order, some
+from featcache import Cache, InputError, Listing, Progress, class_key, class_number, class_order, distinct_classes, some
 
 from ..problems.classes import labels_by_row
+from ..problems.renaming import check_renames
 from .manifests import BenchDomain, Manifest
 
 log = logging.getLogger(__name__)
@@ -24,43 +25,67 @@ _DEPTH = 3
 class Copy:
     """The named domains under `data`, each as images or as a cache, checked against the manifest.
 
-    Other classes than the manifest's are refused, since the known classes would shift. Other image counts
+    Where it states classes, others are refused, since the known classes would shift. Other image counts
     are only noted, in `notes`: copies in circulation differ by a few.
     """
 
-    def __init__(self, manifest: Manifest, data: Path, names: Iterable[str]) -> None:
+    def __init__(
+        self, manifest: Manifest, data: Path, names: Iterable[str], renames: Mapping[str, str] | None = None
+    ) -> None:
         if not data.is_dir():
             raise InputError(f"{data} is not a folder. Give --data the folder that holds {some(manifest.domains)}.")
         self.manifest = manifest
         self.notes: list[str] = []
         places = {name: _find(manifest.domains[name], data) for name in names}
-        self.domains = {name: self._chosen(place) for name, place in places.items()}
+        by_manifest = {name: manifest.rename | manifest.domains[name].rename for name in places}
+        self.renames = {name: [by_manifest[name], dict(renames or {})] for name in places}
+        """For each domain, the manifest's new names for classes, and then the command's."""
+        self.domains = {name: self._chosen(_opened(place).renamed(by_manifest[name])) for name, place in places.items()}
         self._check_classes(places)
         self._check_counts()
+        check_renames(renames or {}, distinct_classes(*(domain.labels for domain in self.domains.values())))
+        self.domains = {name: domain.renamed(renames or {}) for name, domain in self.domains.items()}
+        self.classes = {name: distinct_classes(domain.labels) for name, domain in self.domains.items()}
+        self.same_classes = len({frozenset(map(class_key, classes)) for classes in self.classes.values()}) == 1
         for note in self.notes:
             log.warning(note)
+
+    def shared_classes(self, source: str, target: str, fewest: int) -> list[str]:
+        lacking = set(_absent(self.classes[source], self.classes[target]))
+        shared = [name for name in self.classes[source] if name not in lacking]
+        if len(shared) < fewest:
+            raise InputError(
+                f"{source} ({some(self.classes[source])}) and {target} ({some(self.classes[target])}) share "
+                f"{len(shared)} classes. Match their names with --rename, or leave the task out with --tasks."
+            )
+        return shared
+
+    def class_notes(self, tasks: list[tuple[str, str]]) -> list[str]:
+        """Where the domains hold different classes, how many each pair shares."""
+        pairs = dict.fromkeys(tuple(sorted(task)) for task in ([] if self.same_classes else tasks))
+        return [
+            f"{first} has {len(self.classes[first])} classes and {second} {len(self.classes[second])}; "
+            f"they share {len(self.shared_classes(first, second, 0))}."
+            for first, second in pairs
+        ]
 
     def caches(
         self, asked: Mapping[str, Any], preferred: Mapping[str, Any], progress: Progress, **how: Any
     ) -> dict[str, Cache]:
-        """Each domain's cache. Images are extracted like any given cache, else as the method `preferred`."""
-        given = [domain for domain in self.domains.values() if isinstance(domain, Cache)]
-        if given:
-            if given[0].recipe is None and len(given) < len(self.domains):
-                raise InputError(f"{given[0].path} holds imported features. Import the other domains' too.")
-            options: dict[str, Any] = {"like": given[0].recipe}
-        elif "backbone" in asked or "weights" in asked:
-            options = {"crop": "center"}
-        else:
-            options = {**preferred, "crop": "center"}
-            if options.get("backbone", "resnet50") == "resnet50":  # The papers' methods use the papers' network.
-                options["backbone"] = self.manifest.backbone
-        options = {**options, **asked, **how, "progress": progress}
-        return {name: featcache.cache_for(domain, **options) for name, domain in self.domains.items()}
+        """Each domain's cache. Images are extracted like any given cache, else as `preferred`.
 
-    def _chosen(self, place: Path) -> Cache | Listing:
+        The images of a given cache go through another backbone, if that is `asked` for.
+        """
+        domains = {name: _for_backbone(domain, asked) for name, domain in self.domains.items()}
+        given = [domain for domain in domains.values() if isinstance(domain, Cache)]
+        if given and given[0].recipe is None and len(given) < len(domains):
+            raise InputError(f"{given[0].path} holds imported features. Import the other domains' too.")
+        options = {"like": given[0].recipe} if given else {**preferred, "crop": "center"}
+        options = {**options, **asked, **how, "progress": progress}
+        return {name: featcache.cache_for(domain, **options) for name, domain in domains.items()}
+
+    def _chosen(self, domain: Cache | Listing) -> Cache | Listing:
         """The domain, cut down to the benchmark's share of a larger collection."""
-        domain = featcache.open_cache(place) if featcache.is_cache(place) else featcache.list_images(place)
         manifest, labels = self.manifest, domain.labels
         wanted = set(map(class_key, manifest.classes))
         kept = {name for name in set(labels) if not manifest.subset or _is_number(name) or class_key(name) in wanted}
@@ -75,11 +100,13 @@ class Copy:
     def _check_classes(self, places: dict[str, Path]) -> None:
         manifest = self.manifest
         first = next(iter(self.domains))
-        expected = manifest.classes or class_order(self.domains[first].labels)
-        count = manifest.class_count or len(expected)
         for name, domain in self.domains.items():
-            found = class_order(domain.labels)
-            if manifest.classes and len(found) == count and all(map(_is_number, found)):
+            stated = manifest.domains[name].classes or manifest.classes
+            if not stated and not manifest.class_count:
+                continue
+            expected, found = stated or class_order(self.domains[first].labels), class_order(domain.labels)
+            count = len(stated) or manifest.class_count
+            if stated and len(found) == count and all(map(_is_number, found)):
                 self.notes.append(f"The classes of {name} are numbers, so their names and order are unchecked.")
                 continue
             faults = [
@@ -88,7 +115,7 @@ class Copy:
                 if (odd := _absent(ours, theirs))
             ]
             if faults or len(found) != count:
-                against = "" if manifest.classes else f" beside {first}"
+                against = "" if stated else f" beside {first}"
                 detail = f":{against} it {' and '.join(faults)}" if faults else ""
                 raise InputError(
                     f"{places[name]} has {len(found)} classes, and {manifest.title} has {count}{detail}. "
@@ -105,6 +132,19 @@ class Copy:
             for name, (found, expected) in counts.items()
             if expected not in (None, found)
         ]
+
+
+def _opened(place: Path) -> Cache | Listing:
+    return featcache.open_cache(place) if featcache.is_cache(place) else featcache.list_images(place)
+
+
+def _for_backbone(domain: Cache | Listing, asked: Mapping[str, Any]) -> Cache | Listing:
+    if isinstance(domain, Listing) or "backbone" not in asked:
+        return domain
+    if domain.recipe is None:
+        raise InputError(f"{domain.path} holds imported features. Leave out --backbone, or give the images.")
+    wanted = featcache.make_recipe(backbone=asked["backbone"], weights=asked.get("weights"), like=domain.recipe)
+    return domain if wanted.weights_hash == domain.recipe.weights_hash else domain.listing()
 
 
 def _is_number(name: str) -> bool:

@@ -18,6 +18,8 @@ class BenchDomain:
     short: str = ""
     spellings: list[str] = field(default_factory=list)
     images: int | None = None
+    classes: list[str] = field(default_factory=list)
+    rename: dict[str, str] = field(default_factory=dict)
 
     @property
     def keys(self) -> set[str]:
@@ -34,7 +36,7 @@ class Published:
     training: str
     mean: dict[str, float]
     per_task: dict[str, list[float]] = field(default_factory=dict)
-    known: int | None = None
+    known: int | list[str] | None = None
     shots: str | None = None
     note: str = ""
 
@@ -57,7 +59,8 @@ class Manifest:
     images: int | None = None
     subset: bool = False
     images_per_class: int | None = None
-    known: int | None = None
+    known: int | list[str] | None = None
+    rename: dict[str, str] = field(default_factory=dict)
     shots: list[str] = field(default_factory=list)
 
     def task(self, typed: str) -> tuple[str, str]:
@@ -105,6 +108,10 @@ def _manifest(name: str, fields: dict[str, Any]) -> Manifest:
     manifest.tasks.extend(map(manifest.task, typed) if typed else itertools.permutations(domains, 2))
     if manifest.metric not in ("accuracy", "mean_class_accuracy"):
         raise ValueError("its metric must be accuracy or mean_class_accuracy")
+    if not isinstance(manifest.known, int | list | None):
+        raise ValueError("known must be a number or a list of names")
+    if not all(isinstance(names, dict) for names in (manifest.rename, *(domain.rename for domain in domains.values()))):
+        raise ValueError('rename must be a table, such as { cup = "mug" }')
     for row in published:
         if any(len(values) != len(manifest.tasks) for values in row.per_task.values()):
             raise ValueError(f"{row.method} needs a value for each of the {len(manifest.tasks)} tasks")

@@ -1,4 +1,4 @@
-"""What a benchmark command asks for: its methods, protocol, tasks and seeds, as a list of runs."""
+"""What a benchmark command asks for: its protocol, backbones, tasks and seeds, as a list of runs."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -6,15 +6,18 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from featcache import Cache, InputError, check_names, class_key, content_hash
+import numpy as np
 
-from ..method import Method
-from ..methods import find_method, method_record
+from featcache import Cache, InputError, Known, class_numbers, content_hash, parse_known
+
+from ..methods import method_record
 from ..problems.inputs import Inputs
-from ..problems.problem import open_set_for
 from ..runs.code_version import code_version
-from .data import fixed_shots
-from .manifests import Manifest
+from .data import Copy, fixed_shots
+from .variants import Variant
+
+OWN = "own"
+"""In place of a backbone's name: each method's own choice."""
 
 
 @dataclass(frozen=True)
@@ -22,61 +25,78 @@ class Protocol:
     """What is hidden from the methods. `split_seed` None draws each seed's own shots."""
 
     open_set: bool
-    known: int | None
+    known: int | list[str] | None
+    """None in an open-set protocol takes the domains as they are."""
     shots: str | None
     split_seed: int | None
     lists: Path | None
 
 
 def protocol_for(
-    manifest: Manifest,
-    methods: list[Method],
+    copy: Copy,
+    variants: list[Variant],
     open_set: bool | None,
-    known: int | None,
+    known: Known,
     shots: int | str | None,
     split_seed: int | None,
     lists: str | Path | None,
 ) -> Protocol:
     """One protocol for all methods: open-set if asked for, or if that is some method's own setting."""
+    manifest = copy.manifest
     if known is not None and open_set is False:
         raise InputError("--known makes an open-set task, so it cannot go with --closed-set. Leave one out.")
-    if open_set is None and (known is not None or any(method.open_set for method in methods)):
+    if open_set is None and (known is not None or any(variant.method.open_set for variant in variants)):
         open_set = True
     open_set = bool(open_set)  # A table is of one protocol, so no method is left to decide.
-    if open_set and known is None and (known := manifest.known) is None:
+    known = parse_known(manifest.known if open_set and known is None else known)
+    if open_set and known is None and copy.same_classes:
         raise InputError(f"{manifest.title} has no standard open-set split. Give --known, or --closed-set.")
+    if isinstance(known, int) and not copy.same_classes:
+        raise InputError(
+            f"The domains of {manifest.title} hold different classes, so their first {known} differ too. "
+            "Give --known the classes' names."
+        )
     if lists is not None and (shots is None or split_seed is not None):
         raise InputError("--lists fixes the shots. Give it with --shots, and without --split-seed.")
-    for method in methods:
-        open_set_for(method, open_set)
     shots = None if shots is None else "".join(str(shots).split())
     return Protocol(open_set, known, shots, split_seed, None if lists is None else Path(lists))
 
 
-def methods_for(named: Sequence[str | Method | type[Method]], settings: Mapping[str, Any]) -> list[Method]:
-    """The methods, each with the settings that it has; `dfr.lr` sets one method's alone."""
-    methods = [find_method(method) for method in named]
-    names = [method.name for method in methods]
-    if not names or len(set(names)) < len(names):
-        raise InputError(f"Give --method once for each method, with different names; got {names}.")
-    given: dict[str, dict[str, Any]] = {name: {} for name in names}
-    for typed, value in sorted(settings.items(), key=lambda item: "." in item[0]):
-        owner, _, name = typed.rpartition(".")
-        owners = [method for method in methods if class_key(owner) in ("", class_key(method.name))]
-        if not owners:
-            check_names([owner], names, "one of this command's methods")
-        valid = dict.fromkeys(key for method in owners for key in method.settings)
-        check_names([name], valid, f"a setting of {' or '.join(method.name for method in owners)}")
-        for method in owners:
-            given[method.name] |= {name: value} if name in method.settings else {}
-    return [method.with_settings(given[method.name]) for method in methods]
+def extractions_for(
+    copy: Copy, variants: list[Variant], backbones: Sequence[str], asked: Mapping[str, Any]
+) -> list[tuple[Variant, dict[str, Any], dict[str, Any]]]:
+    """Each row's variant, the options of `featcache.extract` that were asked for it, and those that it prefers.
+
+    Unless asked otherwise, all rows share a backbone: the one that all the methods prefer, or else the benchmark's.
+    """
+
+    def own_choice(variant: Variant) -> dict[str, Any]:
+        backbone = variant.method.extraction.get("backbone", "resnet50")
+        # The papers' methods use the papers' network.
+        return {**variant.method.extraction, "backbone": copy.manifest.backbone if backbone == "resnet50" else backbone}
+
+    if len(backbones) > 1 and "weights" in asked:
+        raise InputError("--weights are those of one backbone. Give one --backbone with them.")
+    choices = {own_choice(variant)["backbone"] for variant in variants}
+    shared = choices.pop() if len(choices) == 1 else copy.manifest.backbone
+    rows: list[tuple[Variant, dict[str, Any], dict[str, Any]]] = []
+    for backbone in backbones or [""]:
+        for variant in variants:
+            if backbone not in ("", OWN) or "weights" in asked:
+                rows.append((variant, {**asked, **({} if backbone in ("", OWN) else {"backbone": backbone})}, {}))
+            elif backbone == OWN or own_choice(variant)["backbone"] == shared:
+                rows.append((variant, dict(asked), own_choice(variant)))
+            else:
+                rows.append((variant, dict(asked), {"backbone": shared}))
+    return rows
 
 
 @dataclass(frozen=True)
 class Job:
-    """One run. `key` is the hash of all that decides its result."""
+    """One run, for the table's `row`. `key` is the hash of all that decides its result."""
 
-    method: Method
+    row: int
+    variant: Variant
     task: str
     seed: int
     inputs: Inputs
@@ -85,9 +105,10 @@ class Job:
 
 
 def jobs_for(
-    manifest: Manifest,
+    copy: Copy,
     protocol: Protocol,
-    method: Method,
+    row: int,
+    variant: Variant,
     caches: dict[str, Cache],
     tasks: list[tuple[str, str]],
     seeds: Sequence[int],
@@ -96,29 +117,40 @@ def jobs_for(
 ) -> list[Job]:
     jobs = []
     for source, target in tasks:
-        labelled, unlabelled, shots = caches[source], None, protocol.shots
+        labelled, unlabelled, scored, shots = caches[source], None, caches[target], protocol.shots
         if protocol.lists and shots:
-            labelled, unlabelled = fixed_shots(protocol.lists, manifest.domains[source], shots, labelled)
+            labelled, unlabelled = fixed_shots(protocol.lists, copy.manifest.domains[source], shots, labelled)
             shots = None
-        size = sum(4 * len(cache) * cache.views * cache.layers["pooled"] for cache in (caches[source], caches[target]))
+        if not copy.same_classes:
+            shared = copy.shared_classes(source, target, fewest=1 if protocol.open_set else 2)
+            if not protocol.open_set:
+                labelled, scored = _of_classes(labelled, shared), _of_classes(scored, shared)
+                unlabelled = unlabelled and _of_classes(unlabelled, shared)
+        size = sum(4 * len(cache) * cache.views * cache.layers["pooled"] for cache in (caches[source], scored))
+        contents = [cache.fingerprint for cache in (labelled, caches[source], scored)]
+        what = [method_record(variant.method), variant.reject_below, copy.renames[source], copy.renames[target]]
         for seed in seeds:
             split_seed = 0 if shots is None else seed if protocol.split_seed is None else protocol.split_seed
             split = {"open_set": protocol.open_set, "known": protocol.known, "shots": shots, "split_seed": split_seed}
-            inputs = Inputs(labelled, caches[target], unlabelled, extraction=extraction, **split)  # type: ignore[arg-type]
-            contents = [cache.fingerprint for cache in (labelled, caches[source], caches[target])]
-            identity = json.dumps(
-                [method_record(method), source, target, contents, split, seed, rounds, code_version()]
+            inputs = Inputs(labelled, scored, unlabelled, extraction=extraction, **split)  # type: ignore[arg-type]
+            identity = json.dumps([what, source, target, contents, split, seed, rounds, code_version()])
+            jobs.append(
+                Job(row, variant, f"{source}:{target}", seed, inputs, content_hash(identity.encode()).hex(), size)
             )
-            jobs.append(Job(method, f"{source}:{target}", seed, inputs, content_hash(identity.encode()).hex(), size))
     return jobs
 
 
-def method_entry(method: Method, caches: dict[str, Cache], rounds: int) -> dict[str, Any]:
-    """A method's line of the plan: its settings, and the features that it ran on."""
+def _of_classes(cache: Cache, classes: list[str]) -> Cache:
+    return cache.subset(np.flatnonzero(class_numbers(cache.labels, classes) < len(classes)))
+
+
+def row_entry(variant: Variant, caches: dict[str, Cache], rounds: int) -> dict[str, Any]:
+    """A row's line of the plan: its label, its settings, and the features that it runs on."""
     recipe = next(iter(caches.values())).recipe
     tuned = rounds or any(cache.recipe and cache.recipe.seen for cache in caches.values())
     return {
-        **method_record(method),
+        **method_record(variant.method),
+        "method": variant.label,
         "backbone": recipe.backbone if recipe else "imported",
         "training": "fine-tuned" if tuned else "frozen" if recipe and recipe.published else "as given",
         "recipe": recipe and {name: value for name, value in recipe.to_record().items() if name != "seen"},

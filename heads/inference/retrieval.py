@@ -116,7 +116,7 @@ def _caches(run: Run, sources: list, device: str | None, progress: Progress) -> 
     for source in sources:
         like = None if featcache.is_cache(source) else recipe_of(run)
         cache = featcache.cache_for(source, like=like, device=device, progress=progress)
-        caches.append(cache_of_run(run, cache, as_target=False))
+        caches.append(cache_of_run(run, cache, as_target=False).renamed(run.record.get("rename", {})))
     return caches
 
 

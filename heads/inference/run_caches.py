@@ -19,12 +19,12 @@ def source_caches(run: Run) -> list[Cache]:
     caches = [
         featcache.open_cache(entry["path"]) for entry in (*recorded["source"], recorded["source_unlabelled"]) if entry
     ]
-    return [cache_of_run(run, cache, as_target=False) for cache in caches]
+    return [cache_of_run(run, cache, as_target=False).renamed(run.renames) for cache in caches]
 
 
 def target_cache(run: Run) -> Cache:
     """The run's target cache. InputError if it is gone or now holds other features."""
-    return cache_of_run(run, featcache.open_cache(run.record["caches"]["target"]["path"]))
+    return cache_of_run(run, featcache.open_cache(run.record["caches"]["target"]["path"])).renamed(run.renames)
 
 
 def target_sample(run: Run) -> Sample | None:

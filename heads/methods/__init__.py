@@ -1,16 +1,12 @@
 """The methods, one file each, and how a name finds one."""
 
-import hashlib
 import importlib
-import importlib.util
-import inspect
-import sys
-from pathlib import Path
 from typing import Any
 
-from featcache import InputError, check_names
+from featcache import check_names
 
 from ..method import Method
+from .method_files import method_from_file
 
 METHODS = {
     "auto": "auto:Auto",
@@ -36,7 +32,7 @@ def find_method(method: str | Method | type[Method]) -> Method:
     if not isinstance(method, str):
         return method()
     if ".py:" in method or method.endswith(".py"):
-        return _from_file(method)
+        return method_from_file(method)
     check_names([method.lower()], METHODS, "a method (your own is named as file.py:Class)")
     module, name = METHODS[method.lower()].split(":")
     return getattr(importlib.import_module(f".{module}", __name__), name)()
@@ -54,34 +50,3 @@ def built_in_method(record: dict[str, Any]) -> Method | None:
         return None
     method = find_method(record["method"])
     return method.with_settings({name: value for name, value in record["settings"].items() if name in method.settings})
-
-
-def _from_file(reference: str) -> Method:
-    import cloudpickle
-
-    stem, _, name = reference.rpartition(".py")
-    path, name = Path(stem + ".py"), name.removeprefix(":")
-    # Named by content, which the run records: an edited method is another method.
-    module_name = f"{path.stem}_{hashlib.sha256(path.read_bytes()).hexdigest()[:12]}".replace(".", "_")
-    if module_name not in sys.modules:
-        spec = importlib.util.spec_from_file_location(module_name, path)
-        assert spec and spec.loader
-        module = sys.modules[module_name] = importlib.util.module_from_spec(spec)
-        try:
-            spec.loader.exec_module(module)
-        except Exception as error:
-            del sys.modules[module_name]
-            raise InputError(f"{path} cannot be imported: {error!r}. Run it with python to see where.") from error
-        cloudpickle.register_pickle_by_value(module)  # workers cannot import it by name
-    defined = {
-        key: value
-        for key, value in vars(sys.modules[module_name]).items()
-        if inspect.isclass(value)
-        and issubclass(value, Method)
-        and value.__module__ == module_name
-        and not inspect.isabstract(value)
-    }
-    if not name and len(defined) == 1:
-        (name,) = defined
-    check_names([name], defined, f"a complete subclass of heads.Method in {path}")
-    return defined[name]()

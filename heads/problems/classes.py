@@ -59,6 +59,14 @@ class TargetLabels:
     absent: list[Entry]
 
 
+def check_class_count(classes: Sequence[str], source: Cache) -> None:
+    if len(classes) > featcache.MAX_CLASSES:
+        raise InputError(
+            f"{source.root or source.path} has {len(classes):,} classes ({some(classes[:3])}, ...), and the limit is "
+            f"{featcache.MAX_CLASSES:,}. If those are ids, name the labels with --label-column or --label-key."
+        )
+
+
 def labels_by_row(file: str | Path, target: Images, classes: Sequence[str]) -> list[str]:
     """The label that a file of labels gives each of the target's rows: a class, `NO_CLASS`, or "" for none."""
     labels = match_labels(file, target, classes)
@@ -93,11 +101,11 @@ def match_labels(file: str | Path, target: Images, classes: Sequence[str]) -> Ta
     by_path = file.is_dir() and target.recipe is None
     finder = _RowFinder(file, target) if by_path or not all(entry.content_hash for entry in entries) else None
     labelled: dict[bytes, Entry] = {}
-    for path, label, content in entries:
+    for path, label, content, location in entries:
         if finder and (by_path or not content):
             content = hashes[finder.row(path, sorted_away=by_path)]
         assert content
-        other = labelled.setdefault(content, Entry(path, names[label], content))
+        other = labelled.setdefault(content, Entry(path, names[label], content, location))
         if other.label != names[label]:
             raise InputError(
                 f"{file} labels {other.path} as '{other.label}' and {path} as '{label}', but they are the same image. "

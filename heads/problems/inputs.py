@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import Any
 
 import featcache
-from featcache import Cache, InputError, Progress, silent
+from featcache import Cache, InputError, Known, Progress, silent
 
+from .renaming import Renames, check_renames, read_renames
 from .sameness import check_varied
 
 Domain = str | os.PathLike[str] | Cache
@@ -28,24 +29,26 @@ class Inputs:
         target: The images to label. Their labels, if any, only score the result.
         source_unlabelled: More source images, whose labels are not used.
         open_set: Whether the target holds classes that the source lacks; None leaves that to the method.
-        known: Keep the source's first classes only, in alphabetical order. Implies `open_set`.
+        known: Keep only so many of the source's classes, in alphabetical order, or those named. Implies `open_set`.
         shots: Keep the labels of so many source images a class, or of a share such as "3%".
         split_seed: Chooses the shots.
-        target_labels: A CSV of target labels to train on.
+        target_labels: Target labels to train on: a CSV, class folders, or an annotation tool's export.
         select_labels: A CSV of target labels for a sweep to choose by.
         extraction: Options of `featcache.extract`, for the domains that are images.
+        rename: Other names for classes, in every domain: a CSV of from,to, or a mapping.
     """
 
     source: Domain | Sequence[Domain]
     target: Domain
     source_unlabelled: Domain | None = None
     open_set: bool | None = None
-    known: int | None = None
+    known: Known = None
     shots: int | str | None = None
     split_seed: int = 0
     target_labels: str | Path | None = None
     select_labels: str | Path | None = None
     extraction: Mapping[str, Any] = field(default_factory=dict)
+    rename: Renames | None = None
 
     def __post_init__(self) -> None:
         if not self.sources:
@@ -53,6 +56,7 @@ class Inputs:
         if self.known is not None and self.open_set is False:
             raise InputError("--known makes an open-set task, so it cannot go with --closed-set. Leave one out.")
         if self.known is not None:
+            object.__setattr__(self, "known", featcache.parse_known(self.known))
             object.__setattr__(self, "open_set", True)
 
     @property
@@ -67,6 +71,8 @@ class Caches:
     sources: list[Cache]
     unlabelled: Cache | None
     target: Cache
+    renames: dict[str, str] = field(default_factory=dict)
+    """What has been applied to their classes."""
 
     @property
     def all(self) -> list[Cache]:
@@ -101,6 +107,7 @@ def open_caches(
     for domain in domains:
         if isinstance(domain, str | os.PathLike) and not Path(domain).exists():
             raise InputError(f"{domain} does not exist. Give a cache, a folder of images, a list file or a CSV.")
+    renames = read_renames(inputs.rename)
     caches = [_opened(domain) for domain in domains]
     options = {name: value for name, value in inputs.extraction.items() if value is not None}
     if (first := next((cache for cache in caches if cache is not None), None)) is not None:
@@ -121,9 +128,11 @@ def open_caches(
         shared = {"statistics": caches[-2].statistics} if index >= 0 and caches[-2] is not None else {}
         caches[index] = featcache.cache_for(Path(images), **options, **shared, device=device, progress=progress)
     columns = next((cache.columns for cache in caches if cache is not None and cache.columns), None)
-    *sources, unlabelled, target = (None if cache is None else cache.with_columns(columns) for cache in caches)
+    check_renames(renames, featcache.distinct_classes(*(cache.classes for cache in caches if cache is not None)))
+    matched = (None if cache is None else cache.with_columns(columns).renamed(renames) for cache in caches)
+    *sources, unlabelled, target = matched
     assert target is not None
-    opened = Caches([cache for cache in sources if cache is not None], unlabelled, target)
+    opened = Caches([cache for cache in sources if cache is not None], unlabelled, target, renames)
     for cache in opened.all[:-1]:
         featcache.check_pair(cache, target)
     for cache in [*opened.sources, target]:

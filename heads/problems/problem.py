@@ -1,8 +1,9 @@
 """From caches and a protocol to a task for the method and, kept apart from it, the labels that score it."""
 
 import logging
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from pathlib import Path
 from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
@@ -16,7 +17,8 @@ from ..method import Method
 from ..methods import METHODS, find_method
 from ..task import BLOCK, Task
 from .baseline import Baseline, baseline_for
-from .classes import check_numbering, labels_by_row
+from .classes import check_class_count, check_numbering, labels_by_row, match_labels, no_image_matches
+from .earlier_labels import EarlierLabels, find_earlier
 from .inputs import Caches, Inputs, open_caches
 
 log = logging.getLogger(__name__)
@@ -44,6 +46,8 @@ class Problem:
     """(n_target,) labels to choose a trial by, else -1. Classes that the source lacks follow its own."""
     truth: np.ndarray
     """(n_target,) labels to score by, numbered likewise; -1 for rows without one and rows labelled above."""
+    earlier: EarlierLabels = field(default_factory=EarlierLabels)
+    """Labelled images that have left the target. They end a task's source rows; see also `for_fitting`."""
 
     _tasks: WeakValueDictionary[str, Task] = field(default_factory=WeakValueDictionary, init=False, repr=False)
 
@@ -51,6 +55,17 @@ class Problem:
         """The task on a layer's features, which are read unless someone still holds them."""
         layer = self.caches.layer(layer)
         return self._tasks.get(layer) or self._tasks.setdefault(layer, self._read_task(layer))
+
+    def for_fitting(self, task: Task, layer: str) -> Task:
+        """A task whose target also holds the earlier images, which get no answers."""
+        if not self.earlier.found:
+            return task
+        rows, labels = (part.to(task.device) for part in self._earlier_rows(layer, task.target_views.shape[1]))
+        return replace(task, target_views=torch.cat([task.target_views, rows]), given=torch.cat([task.given, labels]))
+
+    def _earlier_rows(self, layer: str, views: int) -> tuple[torch.Tensor, torch.Tensor]:
+        labels = class_numbers([entry.label for entry in self.earlier.found], self.classes)
+        return torch.from_numpy(self.earlier.rows(self.caches.layer(layer), views)), torch.from_numpy(labels)
 
     @cached_property
     def baseline(self) -> Baseline:
@@ -68,6 +83,10 @@ class Problem:
         count = len(self.target_rows)
         target = _read(caches[-1], self.target_rows, layer, True, np.arange(count), None, count)
         source_views, labels, target_views, given = map(torch.from_numpy, (source, self.labels, target, self.given))
+        if self.earlier.found:
+            rows, numbers = self._earlier_rows(layer, source_views.shape[1])
+            of_a_class = numbers < len(self.classes)
+            source_views, labels = torch.cat([source_views, rows[of_a_class]]), torch.cat([labels, numbers[of_a_class]])
         return Task(source_views, labels, target_views, given, len(self.classes), self.open_set)
 
     def record(self) -> dict[str, Any]:
@@ -82,9 +101,11 @@ class Problem:
             "classes": self.classes,
             "open_set": self.open_set,
             "known": inputs.known,
+            "rename": self.caches.renames,
             "shots": None if inputs.shots is None else str(inputs.shots),
             "split_seed": inputs.split_seed,
             "target_labels": listed(self.given),
+            "earlier_labels": self.earlier.record(),
             "select_labels": listed(self.selecting),
         }
 
@@ -123,9 +144,19 @@ def open_set_for(method: Method, asked: bool | None) -> bool | None:
     return method.open_set if asked is None else asked
 
 
-def load_problem(inputs: Inputs, method: Method, device: str | None = None, progress: Progress = silent) -> Problem:
-    """Open or extract the caches, match their classes, and apply the protocol."""
-    open_set = open_set_for(method, inputs.open_set)
+def load_problem(
+    inputs: Inputs,
+    method: Method,
+    device: str | None = None,
+    progress: Progress = silent,
+    *,
+    by_threshold: bool = False,
+) -> Problem:
+    """Open or extract the caches, match their classes, and apply the protocol.
+
+    A closed-set method may have an open-set task if the caller rejects `by_threshold`.
+    """
+    open_set = inputs.open_set if by_threshold else open_set_for(method, inputs.open_set)
     caches = open_caches(inputs, method.extraction, device, progress)
     target = caches.target
     for cache in caches.all:
@@ -134,12 +165,11 @@ def load_problem(inputs: Inputs, method: Method, device: str | None = None, prog
     for cache in [*caches.sources[1:], target]:
         check_numbering(caches.sources[0], cache)
     source_classes = _source_classes(caches)
-    given_names, selecting_names = (
-        [""] * len(target) if file is None else labels_by_row(file, target, source_classes)
-        for file in (inputs.target_labels, inputs.select_labels)
-    )
+    given_names, earlier = _given_labels(inputs.target_labels, target, source_classes, device)
+    selecting_file = inputs.select_labels
+    selecting_names = labels_by_row(selecting_file, target, source_classes) if selecting_file else [""] * len(target)
     known = featcache.known_classes(source_classes, inputs.known)
-    classes = distinct_classes(known, _of_readable(given_names, target))
+    classes = distinct_classes(known, _of_readable(given_names, target), (entry.label for entry in earlier.found))
     if len(classes) < 2:
         raise InputError(
             f"{caches.sources[0].path} holds one class, '{classes[0]}', and a classifier needs two or more. "
@@ -172,7 +202,21 @@ def load_problem(inputs: Inputs, method: Method, device: str | None = None, prog
         given=given[target_rows],
         selecting=selecting[target_rows],
         truth=truth[target_rows],
+        earlier=earlier,
     )
+
+
+def _given_labels(
+    file: str | Path | None, target: featcache.Cache, classes: list[str], device: str | None
+) -> tuple[list[str], EarlierLabels]:
+    """A person's label for each of the target's rows, and their labels for images that have left it."""
+    if file is None:
+        return [""] * len(target), EarlierLabels()
+    labels = match_labels(file, target, classes)
+    earlier = find_earlier(labels.absent, file, target, device)
+    if not any(labels.by_row) and not earlier.found:
+        raise no_image_matches(file)
+    return labels.by_row, earlier
 
 
 def content_order(hashes: np.ndarray, labels: np.ndarray) -> np.ndarray:
@@ -192,6 +236,7 @@ def _source_classes(caches: Caches) -> list[str]:
             f"{caches.sources[0].root or caches.sources[0].path} has no labels. A source is a folder of class "
             "folders, or a list or CSV with labels."
         )
+    check_class_count(classes, caches.sources[0])
     return classes
 
 
@@ -239,7 +284,8 @@ def _source_rows(
     labels = np.where(labelled, class_numbers(names, classes), -1)
 
     source_numbers = class_numbers(names, source_classes)
-    beyond_known = (source_numbers >= len(known)) & (source_numbers < len(source_classes))
+    of_source_class = (source_numbers >= 0) & (source_numbers < len(source_classes))
+    beyond_known = of_source_class & (class_numbers(names, known) >= len(known))
     kept = readable & ~beyond_known
     hidden = np.setdiff1d(hashes[(source_numbers >= 0) & ~labelled], hashes[labelled])
     return _SourceRows(origins[kept], rows[kept], labels[kept], hashes[kept]), hidden

@@ -68,7 +68,12 @@ def bench_page(record: Json) -> Json:
         "caption": bench_tables.caption(record),
         "footnotes": bench_tables.footnotes(record),
         "cell_text": bench_tables.cell_text,
+        "test_texts": bench_tables.test_texts,
     }
+
+
+def _is_baseline(row: Json) -> bool:
+    return row["method"].partition("[")[0] in _BASELINES
 
 
 def _verdict(table: Json) -> Json:
@@ -76,9 +81,9 @@ def _verdict(table: Json) -> Json:
     rows = [{**row, **row["cells"][-1]} for row in table["rows"] if row["cells"][-1] and not row["source"]]
     if not rows:
         return {"tone": "plain", "headline": "No method has finished all its runs yet"}
-    best = max(rows, key=lambda row: (row["method"] not in _BASELINES, row["mean"]))
+    best = max(rows, key=lambda row: (not _is_baseline(row), row["mean"]))
     title = f"{best['method']} scores {best['mean']:.1f} ({table['title']})"
-    alike = [row for row in rows if row["method"] in _BASELINES and row["backbone"] == best["backbone"]]
+    alike = [row for row in rows if _is_baseline(row) and row["backbone"] == best["backbone"]]
     if best in alike or not alike:
         return {"tone": "plain", "headline": title}
     baseline = max(alike, key=lambda row: row["mean"])

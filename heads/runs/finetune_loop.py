@@ -12,9 +12,10 @@ import torch
 from torch import Tensor
 
 import featcache
-from featcache import Cache, InputError, Labelled, Progress, Schedule, class_numbers, silent
+from featcache import Cache, InputError, Labelled, Progress, Schedule, class_numbers, silent, some
 
 from ..method import Method
+from ..problems.earlier_labels import encoded_again, is_on_disk
 from ..problems.inputs import Caches
 from ..problems.problem import Problem, content_order
 from ..task import in_blocks
@@ -48,6 +49,11 @@ def solve_with_finetuning(
         raise InputError(f"--finetune-rounds {rounds}: give a whole number from 0 to {MOST_ROUNDS}.")
     for cache in problem.caches.all if rounds else ():
         _check_has_images(cache)
+    if rounds and (gone := [entry.path for entry in problem.earlier.found if not is_on_disk(entry)]):
+        raise InputError(
+            f"Fine-tuning needs the files of all labelled images, and {some(gone, 3)} have gone. "
+            f"Put them back, or remove their rows from {problem.inputs.target_labels}."
+        )
     start = time.perf_counter()
     result = solve(problem, method, seed, reject_rate=reject_rate, device=device, progress=progress)
     if not rounds:
@@ -73,7 +79,9 @@ def solve_with_finetuning(
                 progress=progress,
             )
             history.append({"before": result.scores, **{key: weights.notes[key] for key in ("images", "steps")}})
-            tuned = dataclasses.replace(problem, caches=_extracted_again(caches, weights.path, device, progress))
+            caches = _extracted_again(caches, weights.path, device, progress)
+            earlier = encoded_again(problem.earlier, caches.target, device)
+            tuned = dataclasses.replace(problem, caches=caches, earlier=earlier)
             result = solve(tuned, method, seed, reject_rate=reject_rate, device=device, progress=progress)
     result.classifier.notes["finetuning"] = history
     return dataclasses.replace(result, seconds=time.perf_counter() - start)
@@ -114,7 +122,7 @@ def _extracted_again(caches: Caches, weights: Path, device: str | None, progress
 
     unlabelled = None if caches.unlabelled is None else again(caches.unlabelled)
     shared = None if unlabelled is None else unlabelled.statistics
-    return Caches([again(cache, shared) for cache in caches.sources], unlabelled, again(caches.target))
+    return Caches([again(cache, shared) for cache in caches.sources], unlabelled, again(caches.target), caches.renames)
 
 
 def confident_labels(run: str | Path | Run) -> Labelled:
@@ -136,6 +144,7 @@ def confident_labels(run: str | Path | Run) -> Labelled:
         used = np.flatnonzero((known >= 0) & (known < len(run.classes)))
         seen.update(cache.hashes.item(row).hex() for row in used if not shots or cache.paths[row] in shots)
     seen.update(target.hashes.item(row).hex() for row, path in enumerate(target.paths) if path in handed)
+    seen.update(entry["content_hash"] for entry in record.get("earlier_labels", []) if entry["teaches"])
     return dataclasses.replace(guessed, seen=sorted(seen))
 
 
@@ -143,4 +152,4 @@ def _unchanged(recorded: dict[str, str], run: Run) -> Cache:
     cache = featcache.open_cache(recorded["path"])
     if cache.fingerprint != recorded["fingerprint"]:
         raise InputError(f"{cache.path} has changed since {run.path} was trained. Train it again.")
-    return cache
+    return cache.renamed(run.renames)

@@ -107,5 +107,5 @@ def solve(
     """Fit a method to a problem, in memory."""
     task = problem.task(method.input_layer).to(head_device(device))
     start = time.perf_counter()
-    classifier = fit(method, task, seed, progress)
+    classifier = fit(method, problem.for_fitting(task, method.input_layer), seed, progress)
     return Result(problem, task, method, classifier, time.perf_counter() - start, reject_rate)

@@ -96,5 +96,9 @@ def write_review(folder: Path, result: Result) -> Review:
 
     # Earlier labels follow, so that the next round needs only this one file.
     places = [*review.to_label.tolist(), *sorted(np.flatnonzero(problem.given >= 0).tolist(), key=review.path)]
-    featcache.write_csv(folder / TO_LABEL, TO_LABEL_COLUMNS, map(line, places), byte_order_mark=True)
+    earlier = [
+        (path, as_written(label, source_classes, problem.classes), "", "", location, content and content.hex())
+        for path, label, content, location in problem.earlier.entries
+    ]
+    featcache.write_csv(folder / TO_LABEL, TO_LABEL_COLUMNS, [*map(line, places), *earlier], byte_order_mark=True)
     return review

@@ -20,6 +20,7 @@ from ..evaluation import drift
 from ..evaluation.audit import Audit
 from ..evaluation.groups import SAMPLE, Groups, find_groups
 from ..methods import built_in_method
+from ..problems.earlier_labels import keep_features
 from .audit_files import TO_AUDIT, audit_of, write_audit
 from .prediction_rows import COLUMNS, REJECTION_COLUMNS, prediction_rows, rejection_cells
 from .records import folder_kind, is_whole, publishing, read_record, write_json
@@ -57,6 +58,11 @@ class Run:
     def metrics(self) -> dict[str, Any]:
         """Scores in percent; empty if the target had no labels."""
         return self.record["metrics"]
+
+    @property
+    def renames(self) -> dict[str, str]:
+        """What `--rename` does to the classes of its caches. Those of fine-tuning rounds hold the new names already."""
+        return {} if self.record["finetuning"] else self.record.get("rename", {})
 
     @property
     def collapsed(self) -> str | None:
@@ -170,7 +176,7 @@ def write_run(out: Path, request: dict[str, Any], result: Result) -> Run:
         "threshold": result.threshold,
         "images": {
             "source_labelled": len(result.task.labelled),
-            "source_unlabelled": len(problem.labels) - len(result.task.labelled),
+            "source_unlabelled": len(result.task.labels) - len(result.task.labelled),
             "known": len(problem.target_rows) - rejected,
             "rejected": rejected,
             "unreadable": len(target) - len(problem.target_rows),
@@ -198,7 +204,10 @@ def write_run(out: Path, request: dict[str, Any], result: Result) -> Run:
         result.classifier.save(folder / MODEL)
         (folder / TARGET).write_bytes(safetensors.numpy.save(arrays))
         _write_predictions(folder / PREDICTIONS, result, groups)
-        record.update(write_audit(folder, out, write_review(folder, result), record))
+        review = write_review(folder, result)
+        record.update(write_audit(folder, out, review, record))
+        asked_or_given = problem.target_rows[np.append(review.to_label, np.flatnonzero(review.given != -1)).astype(int)]
+        keep_features(folder, out, target, asked_or_given, problem.earlier)
         if result.metrics:
             write_json(folder / METRICS, result.metrics)
         if target.recipe:

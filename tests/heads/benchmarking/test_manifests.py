@@ -8,6 +8,11 @@ from heads.benchmarking.data import Copy
 
 SIZES = {  # classes, tasks, known classes
     "adaptiope": (123, 6, 63),
+    "field-blood": (5, 2, None),
+    "field-remote": (13, 2, None),
+    "field-signs": (66, 2, None),
+    "field-steel": (11, 2, None),
+    "field-waste": (10, 2, None),
     "mini-domainnet": (200, 6, 70),
     "npu-rsda": (17, 6, 10),
     "office-caltech": (10, 12, None),
@@ -21,7 +26,8 @@ SIZES = {  # classes, tasks, known classes
 @pytest.mark.parametrize("name", manifest_names())
 def test_manifests_agree_with_themselves(name):
     manifest = load_manifest(name)
-    classes = manifest.class_count or len(set(map(class_key, manifest.classes)))
+    names = manifest.classes or [name for domain in manifest.domains.values() for name in domain.classes]
+    classes = manifest.class_count or len(set(map(class_key, names)))
     assert (classes, len(manifest.tasks), manifest.known) == SIZES[name]
     assert manifest.classes == class_order(manifest.classes)
     for row in manifest.published:
@@ -47,7 +53,7 @@ def test_a_faulty_manifest_is_named(tmp_path, text):
         load_manifest(tmp_path / "mine.toml")
 
 
-@pytest.mark.parametrize("name", ["office31", "office-caltech"])
+@pytest.mark.parametrize("name", ["office31", "office-caltech", *(name for name in SIZES if name.startswith("field"))])
 def test_the_real_images_match(real_data, name):
     manifest = load_manifest(name)
     assert Copy(manifest, real_data, manifest.domains).notes == []

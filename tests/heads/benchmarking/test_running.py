@@ -4,14 +4,18 @@ import json
 import shutil
 import statistics
 from dataclasses import dataclass
+from types import SimpleNamespace
 
 import pytest
+import scipy.stats
 from click.testing import CliRunner
 
 import heads
 from featcache import InputError
 from featcache_cli.heads import main
-from heads.benchmarking.plan import methods_for
+from heads.benchmarking.plan import extractions_for
+from heads.benchmarking.tables import paired_test
+from heads.benchmarking.variants import variants_for
 from heads.methods.probe import Probe
 
 CLASSES = {"bike": 12, "mug": 12, "pen": 12}
@@ -109,7 +113,7 @@ def test_parts_add_up_to_the_whole_and_nothing_runs_twice(bench, tmp_path, monke
     unfinished = bench(shots=1, part=(2, 2))
     assert "Unfinished: 3 of 6" in unfinished.markdown and unfinished.record["tables"][0]["rows"][0]["cells"][2] is None
     assert bench(shots=1, part=(1, 2)).markdown == whole.markdown
-    monkeypatch.setattr("heads.benchmarking.running.solve_with_finetuning", None)
+    monkeypatch.setattr("heads.benchmarking.scoring.solve_with_finetuning", None)
     assert scores(bench(shots=1)) == scores(whole)
     with pytest.raises(InputError, match=r"differ in seeds.*--overwrite"):
         bench(shots=1, seeds=[1])
@@ -120,7 +124,7 @@ def test_parts_add_up_to_the_whole_and_nothing_runs_twice(bench, tmp_path, monke
 def test_fixed_lists_choose_the_shots(bench, tmp_path, monkeypatch):
     problems, solve = [], heads.solve_with_finetuning
     monkeypatch.setattr(
-        "heads.benchmarking.running.solve_with_finetuning", lambda *a, **k: problems.append(a[0]) or solve(*a, **k)
+        "heads.benchmarking.scoring.solve_with_finetuning", lambda *a, **k: problems.append(a[0]) or solve(*a, **k)
     )
     (tmp_path / "day_labeled_1.txt").write_text("x/day/3.jpg 2\nx/day/13.jpg 0\nx/day/35.jpg 1\n")
     bench(shots=1, lists=tmp_path, tasks=["day:night"], seeds=[0])
@@ -175,15 +179,135 @@ def test_a_cluster_equals_a_local_run_though_a_worker_dies(bench, tmp_path, fail
 
 
 def test_settings_go_to_the_methods_that_have_them():
-    probe, dfr, plain = methods_for(["probe", "dfr", "source-only"], {"source_only.lr": 0.5, "lr": 0.25, "c": 3})
+    variants = variants_for(["probe", "dfr", "source-only"], {"source_only.lr": 0.5, "lr": 0.25, "c": 3})
+    probe, dfr, plain = (variant.method for variant in variants)
     assert (probe.c, dfr.lr, plain.lr) == (3, 0.25, 0.5)
     with pytest.raises(InputError, match="'lr' is not a setting of probe"):
-        methods_for(["probe", "dfr"], {"probe.lr": 1})
+        variants_for(["probe", "dfr"], {"probe.lr": 1})
 
 
 def test_the_command(bench, tmp_path):
     words = ["bench", f"{tmp_path}/toys.toml", "--data", str(tmp_path), "--method", "probe", "--out"]
     done = CliRunner().invoke(main, [*words, f"{tmp_path}/out", "--seeds", "4,5", "--tasks", "day:dark", "--json"])
     assert [run["seed"] for run in json.loads(done.stdout)["runs"]] == [4, 5]
-    for more in ([f"{tmp_path}/day"], [f"{tmp_path}/new", "--part", "0/2"], [f"{tmp_path}/new", "--open-set"]):
+    for more in ([f"{tmp_path}/day"], [f"{tmp_path}/new", "--part", "0/2"], [f"{tmp_path}/new", "--known", "9"]):
         assert CliRunner().invoke(main, [*words, *more]).exit_code == 2
+
+
+def rows(result, table=0):
+    return {row["method"]: row for row in result.record["tables"][table]["rows"] if not row["source"]}
+
+
+def test_variants_a_grid_and_a_sweep_share_one_table_with_a_test(bench, tmp_path):
+    sweep = heads.sweep(tmp_path / "day", tmp_path / "Dark", tmp_path / "search", method="probe", grid={"c": [7, 9]})
+    options = {"methods": ["probe", "probe[c=1e-3]"], "grid": {"c": "1,50"}, "sweeps": [sweep.path], "shots": 1}
+    result = bench(**options, against="probe[c=1]")
+    found = rows(result)
+    assert list(found) == ["probe[c=1]", "probe[c=50]", "probe[c=0.001]", "probe[sweep search]"]
+    assert [entry["settings"]["c"] for entry in result.record["methods"]] == [
+        1,
+        50,
+        1e-3,
+        sweep.chosen["settings"]["c"],
+    ]
+    assert "; chosen on Dark." in result.markdown
+    alone = bench(settings={"c": 50}, shots=1, out=tmp_path / "alone")
+    assert result.mean("probe[c=50]") == alone.mean("probe") and "probe: with c=50." in alone.markdown
+    assert found["probe[c=50]"]["test"]["difference"] == pytest.approx(alone.mean("probe") - result.mean("probe[c=1]"))
+    best = max(row["cells"][-1]["mean"] for row in found.values())
+    latex = (result.path / "results.tex").read_text("utf-8")
+    assert f"**{best:.1f} ±" in result.markdown and rf"\textbf{{{best:.1f} $\pm$" in latex and r"\toprule" in latex
+    assert "<th>Gain</th>" in heads.report(result).read_text("utf-8")
+    for name, message in (("probe", "not one row"), ("dfr", "not a row")):
+        with pytest.raises(InputError, match=message):
+            bench(**options, against=name)
+    with pytest.raises(InputError, match="two rows for probe on imported"):
+        bench(methods=["probe", "probe"])
+
+
+def test_the_paired_test_is_scipys_over_tasks_or_else_seeds():
+    ours, theirs = [[80, 82], [71, 75], [66, 60]], [[78, 79], [70, 70], [61, 64]]
+    by_task = scipy.stats.ttest_rel([81, 73, 63], [78.5, 70, 62.5]).pvalue
+    assert paired_test(ours, theirs) == pytest.approx({"difference": 2, "p_value": by_task})
+    assert paired_test(ours[:1], theirs[:1])["p_value"] == pytest.approx(
+        scipy.stats.ttest_rel(ours[0], theirs[0]).pvalue
+    )
+    assert paired_test([[3, 3]], [[1, 1]]) == {"difference": 2, "p_value": None}
+
+
+def test_a_closed_set_method_rejects_by_its_confidence_and_details_are_kept_on_request(bench):
+    options = {"open_set": True, "grid": {"reject_below": [0, 0.9, 1]}, "seeds": [0], "tasks": ["N:D"]}
+    assert not (bench(**options).path / "per_class.csv").exists()
+    result = bench(**options, details=True)
+    assert [result.mean(f"probe[reject_below={level}]", "unk") for level in (0, 1)] == [0, 100]
+    run = result.record["runs"][1]
+    with (result.path / run["predictions"]).open(encoding="utf-8") as file:
+        predicted = list(csv.DictReader(file))
+    assert all(float(row["confidence"]) >= 0.9 for row in predicted if row["status"] == "known")
+    rejected = [row["status"] == "rejected" for row in predicted if row["truth"] == "pen"]
+    assert run["per_class"][2] == {"class": "pen", "known": False, "images": 12, "recall": run["metrics"]["unk"]}
+    assert 100 * statistics.fmean(rejected) == pytest.approx(run["metrics"]["unk"])
+    assert len((result.path / "per_class.csv").read_text("utf-8").splitlines()) == 1 + 3 * 3
+
+
+def test_domains_with_different_classes(bench, blobs, imported, tmp_path):
+    features, names = blobs({"bike": 6, "mug": 6, "pen": 6, "lamp": 6, "key": 6}, seed=1)
+    imported("shop", features, [name.replace("mug", "cup").replace("bike", "cycle") for name in names])
+    (tmp_path / "m.toml").write_text('tasks = ["day:shop"]\n[domains.day]\n[domains.shop]\nrename = { cup = "mug" }')
+
+    def counts(**options):
+        result = heads.bench(
+            tmp_path / "m.toml", tmp_path, tmp_path / "o", methods=["probe"], seeds=[0], overwrite=True, **options
+        )
+        metrics = result.record["runs"][0]["metrics"]
+        return metrics["scored_images"], metrics["images_of_other_classes"], result.markdown.partition("\n")[0]
+
+    assert counts() == (12, 0, "m, closed set on each task's shared classes, seed 0")
+    assert counts(rename={"cycle": "bike"})[:2] == (18, 0)
+    assert counts(open_set=True) == (30, 18, "m, open set with the domains as they are, seed 0")
+    assert counts(known="bike,pen", rename={"cycle": "bike"}) == (30, 18, "m, open set with bike, pen known, seed 0")
+    with pytest.raises(InputError, match="Give --known the classes' names"):
+        counts(known=2)
+
+
+def test_methods_share_a_backbone_unless_asked_otherwise():
+    def backbones(methods, *asked):
+        copy = SimpleNamespace(manifest=heads.load_manifest("visda2017"))
+        found = extractions_for(copy, variants_for(methods, {}), asked, {})
+        return [(preferred | given)["backbone"] for _, given, preferred in found]
+
+    preferred = heads.find_method("auto").extraction["backbone"]
+    assert backbones(["auto"]) == [preferred]
+    assert backbones(["auto", "dfr"]) == ["resnet101"] * 2
+    assert backbones(["auto", "dfr"], "own", "resnet18") == [preferred, "resnet101", "resnet18", "resnet18"]
+
+
+METHOD_FILE = """
+from dataclasses import dataclass
+from types import SimpleNamespace
+
+import torch
+import tools
+from scales.factors import FACTOR
+
+from heads.methods.probe import Probe
+
+
+@dataclass(frozen=True)
+class Mine(Probe):
+    def fit(self, task, seed=0):
+        classifier = super().fit(task, seed)
+        classifier.notes["steps"] = tools.whole(torch.mul(torch.tensor(task.classes), FACTOR))
+        return classifier
+"""
+
+
+def test_a_method_that_imports_its_neighbours_runs_on_a_cluster(bench, tmp_path, failing_cluster):
+    (tmp_path / "code/scales").mkdir(parents=True)
+    files = {"mine.py": METHOD_FILE, "tools.py": "def whole(x):\n    return int(x)", "scales/__init__.py": ""}
+    for name, text in (files | {"scales/factors.py": "FACTOR = 5"}).items():
+        (tmp_path / "code" / name).write_text(text)
+    method = f"{tmp_path}/code/mine.py"
+    assert {run["steps"] for run in bench(methods=[method], **failing_cluster()).record["runs"]} == {15}
+    (tmp_path / "code/scales/factors.py").write_text("FACTOR = 10")
+    assert {run["steps"] for run in bench(methods=[method], overwrite=True).record["runs"]} == {30}
