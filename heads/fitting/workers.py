@@ -7,6 +7,7 @@ from concurrent.futures import Executor, as_completed
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
+import cloudpickle
 import psutil
 from threadpoolctl import threadpool_limits
 
@@ -64,11 +65,17 @@ def results(executor: Executor | None, function: Callable[..., T], jobs: Iterabl
     if executor is None:
         yield from (function(*job) for job in jobs)
         return
-    futures = {executor.submit(function, *job) for job in jobs}
+    # Dask would try plain pickle first, and send a user's method by a name that no worker can import.
+    futures = {executor.submit(_call_pickled, cloudpickle.dumps((function, job))) for job in jobs}
     try:
         for future in as_completed(futures):
             futures.remove(future)
-            yield future.result()
+            yield cloudpickle.loads(future.result())
     finally:
         for future in futures:
             future.cancel()
+
+
+def _call_pickled(call: bytes) -> bytes:
+    function, arguments = cloudpickle.loads(call)
+    return cloudpickle.dumps(function(*arguments))

@@ -173,11 +173,6 @@ def test_images_are_cut_down_before_they_are_extracted(painted, tmp_path, monkey
     assert result.record["methods"][0]["recipe"]["crop"] == "center"
 
 
-def test_a_cluster_equals_a_local_run_though_a_worker_dies(bench, tmp_path, failing_cluster):
-    options = {"methods": ["source-only"], "settings": {"steps": 10}, "shots": 1}
-    assert scores(bench(**options, **failing_cluster())) == scores(bench(out=tmp_path / "local", **options))
-
-
 def test_settings_go_to_the_methods_that_have_them():
     variants = variants_for(["probe", "dfr", "source-only"], {"source_only.lr": 0.5, "lr": 0.25, "c": 3})
     probe, dfr, plain = (variant.method for variant in variants)
@@ -302,12 +297,16 @@ class Mine(Probe):
 """
 
 
-def test_a_method_that_imports_its_neighbours_runs_on_a_cluster(bench, tmp_path, failing_cluster):
+def test_a_cluster_equals_a_local_run_though_a_worker_dies_and_a_method_imports_its_neighbours(
+    bench, tmp_path, failing_cluster
+):
     (tmp_path / "code/scales").mkdir(parents=True)
     files = {"mine.py": METHOD_FILE, "tools.py": "def whole(x):\n    return int(x)", "scales/__init__.py": ""}
     for name, text in (files | {"scales/factors.py": "FACTOR = 5"}).items():
         (tmp_path / "code" / name).write_text(text)
-    method = f"{tmp_path}/code/mine.py"
-    assert {run["steps"] for run in bench(methods=[method], **failing_cluster()).record["runs"]} == {15}
+    options = {"methods": ["source-only", f"{tmp_path}/code/mine.py"], "settings": {"steps": 10}, "shots": 1}
+    remote = bench(**options, **failing_cluster())
+    assert scores(remote) == scores(bench(out=tmp_path / "local", **options))
+    assert remote.record["runs"][-1]["steps"] == 15
     (tmp_path / "code/scales/factors.py").write_text("FACTOR = 10")
-    assert {run["steps"] for run in bench(methods=[method], overwrite=True).record["runs"]} == {30}
+    assert bench(**options, overwrite=True).record["runs"][-1]["steps"] == 30
