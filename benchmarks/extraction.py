@@ -1,6 +1,6 @@
 """Images a second, from files to features, beside the loops that one would write with timm.
 
-python -m benchmarks.extraction [resnet50] [dinov2] [large] [command] [gpu]
+python -m benchmarks.extraction [resnet50] [siglip] [dinov2-small] [dinov2-base] [core] [large] [command] [gpu]
 """
 
 import functools
@@ -21,8 +21,10 @@ from torchvision import transforms
 from torchvision.datasets.folder import default_loader
 
 import featcache
-from benchmarks.harness import BACKBONES, DATA, DOMAINS, print_table
-from featcache.backbones.names import timm_name
+from benchmarks.harness import DATA, DOMAINS, print_table
+from featcache.backbones.names import TRANSFORMERS
+from featcache.backbones.network import load_backbone
+from featcache.backbones.torch_runner import TorchRunner
 
 TRANSFORM = transforms.Compose(
     [
@@ -33,6 +35,7 @@ TRANSFORM = transforms.Compose(
     ]
 )
 REPEATS = 3
+BACKBONES = ("resnet50", *TRANSFORMERS)
 
 
 def office31(count):
@@ -42,8 +45,7 @@ def office31(count):
 
 
 def timm_loop(backbone, files, batch, workers=2, dtype=None, device="cpu"):
-    options = {} if backbone == "resnet50" else {"img_size": 224}
-    model = timm.create_model(timm_name(BACKBONES[backbone]), pretrained=True, **options)
+    model = load_backbone(featcache.make_recipe(backbone=backbone)).model
     return loader_loop(model, files, batch, workers, dtype, device)
 
 
@@ -73,7 +75,7 @@ def loader_loop(model, files, batch, workers, dtype, device):
 
 
 def ours(backbone, files, device="cpu", precision=None):
-    recipe = featcache.make_recipe(backbone=BACKBONES[backbone], crop="center", precision=precision, device=device)
+    recipe = featcache.make_recipe(backbone=backbone, crop="center", precision=precision, device=device)
     encoder = featcache.Encoder(recipe, device)
     return lambda: len(list(encoder.encode(files)))
 
@@ -101,6 +103,25 @@ def backbone_speed(backbone):
     compare(backbone, loops)
 
 
+def core():
+    """Processor time on one core, which other work on the machine disturbs less than it does wall time."""
+    files, rows = office31(8), []
+    torch.set_num_threads(1)
+    for backbone in TRANSFORMERS:
+        exact, int8 = (featcache.make_recipe(backbone=backbone, precision=each) for each in ("fp32", "int8"))
+        encoders = [featcache.Encoder(recipe, "cpu", threads=1) for recipe in (exact, int8)]
+        encoders.insert(0, TorchRunner(exact, {}, 1, torch.device("cpu")))
+        times = np.min([[processor_seconds(encoder, files) for encoder in encoders] for _ in range(REPEATS)], 0)
+        rows.append([backbone, *(1000 * times / len(files)), *(f"{ratio:.2f}" for ratio in times[:2] / times[2])])
+    print_table(["ms an image", "torch, fp32", "OpenVINO, fp32", "int8", "Times torch", "Times OpenVINO's fp32"], rows)
+
+
+def processor_seconds(encoder, files):
+    start = time.process_time()
+    list(encoder.encode(files))
+    return time.process_time() - start
+
+
 def large():
     """A real photograph, enlarged to 12 megapixels and given a sensor's noise so that it compresses like one."""
     pixels = np.asarray(Image.open(min(DOMAINS["dslr"].rglob("*.jpg"))).resize((4000, 3000)))
@@ -120,7 +141,7 @@ def command():
     """The whole command, start-up and writing included, from an empty FEATCACHE_HOME."""
 
     def timed(images, backbone, out):
-        arguments = ["featcache", "extract", images, "--backbone", BACKBONES[backbone], "--out", Path(folder, out)]
+        arguments = ["featcache", "extract", images, "--backbone", backbone, "--out", Path(folder, out)]
         start, environment = time.perf_counter(), os.environ | {"FEATCACHE_HOME": folder}
         subprocess.run(arguments, env=environment, check=True, capture_output=True)
         return time.perf_counter() - start
@@ -144,7 +165,8 @@ def gpu():
         compare(f"{backbone} on a GPU", {"16-worker loop": loader, "featcache": ours(backbone, files, "cuda")})
 
 
-PARTS = {name: functools.partial(backbone_speed, name) for name in BACKBONES} | {"large": large, "command": command}
+PARTS = {name: functools.partial(backbone_speed, name) for name in BACKBONES}
+PARTS |= {"core": core, "large": large, "command": command}
 if torch.cuda.is_available():
     PARTS["gpu"] = gpu
 

@@ -10,9 +10,9 @@ from typing import Protocol
 
 import numpy as np
 
-from ..devices import choose_device, cpu_has, device_name, usable_cores
+from ..devices import choose_device, device_name, usable_cores
 from ..errors import InputError
-from .recipe import Arrays, Recipe
+from .recipe import Arrays, Recipe, arithmetic
 
 log = logging.getLogger(__name__)
 
@@ -66,7 +66,7 @@ def _fastest_runner(recipe: Recipe, device: str, statistics: Arrays, threads: in
     int8 = recipe.precision == "int8"
     if int8 and device != "cpu":
         log.info("int8 runs on the CPU. Extract with --precision fp16 to use %s.", device)
-    if int8 or (device == "cpu" and recipe.precision == "bf16" and cpu_has("AVX512BF16")):
+    if int8 or (device == "cpu" and (recipe.is_transformer or arithmetic(recipe.precision, device) == "bf16")):
         from .openvino_runner import OpenVinoRunner
 
         try:

@@ -37,6 +37,8 @@ SHORT_NAMES = {
         "vit_base_patch16_siglip_224.webli", "timm/ViT-B-16-SigLIP", (OPEN_CLIP,), tokenizer="tokenizer.json"
     ),
 }
+TRANSFORMERS = ("siglip", "dinov2-small", "dinov2-base")
+"""Those whose OpenVINO graphs are built from their weights, at any precision."""
 
 
 def timm_name(backbone: str) -> str:

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..devices import cpu_has
-from .quiet_openvino import op, ov
+from .quiet_openvino import constant, op, ov
 
 # A range ends this many deviations above the mean. Drawings excite some channels far more than photographs.
 DEVIATIONS = 11.0
@@ -62,13 +62,9 @@ def _equalising_scale(top: np.ndarray) -> np.ndarray:
     return np.maximum(top / top.max(), 0.02) ** EQUALISATION
 
 
-def _to_bytes(node: Any, top: float) -> Any:
+def to_bytes(node: Any, top: float) -> Any:
     low, high = np.float32(0), np.float32(top)
     return op.fake_quantize(node, low, high, low, high, 256)
-
-
-def _constant(values: np.ndarray) -> Any:
-    return op.constant(np.ascontiguousarray(values, np.float32))
 
 
 class _Builder:
@@ -92,17 +88,17 @@ class _Builder:
         # Rounding shifts the output's mean; the stem also has the pixels' mean to take away.
         wanted = 0 if conv == "conv1" else weight
         bias += ((wanted - integers * step).sum((2, 3)) * (maps.mean / maps.scale)).sum(1)
-        kernel = op.multiply(op.convert(op.constant(integers.astype(np.int8)), "f32"), _constant(step))
+        kernel = op.multiply(op.convert(op.constant(integers.astype(np.int8)), "f32"), constant(step))
         padding = [0 if conv == "conv1" else weight.shape[2] // 2] * 2
         node = op.convolution(maps.node, kernel, [stride] * 2, padding, padding, [1, 1])
-        return op.add(node, _constant(bias.reshape(1, -1, 1, 1)))
+        return op.add(node, constant(bias.reshape(1, -1, 1, 1)))
 
     def layer(self, maps: _Maps, conv: str, norm: str, stride: int) -> _Maps:
         """Convolution, batch norm, ReLU."""
         output = self.leaving(norm)
         scale = _equalising_scale(output.top())
         node = op.relu(self.convolve(maps, conv, norm, scale, stride))
-        return _Maps(_to_bytes(node, (output.top() / scale).max()), scale, output.rectified().mean)
+        return _Maps(to_bytes(node, (output.top() / scale).max()), scale, output.rectified().mean)
 
     def stage(self, maps: _Maps, stage: int) -> _Maps:
         """Residual blocks. They add into one stream, so they share one scale."""
@@ -128,7 +124,7 @@ class _Builder:
             else:
                 node = op.relu(op.add(node, maps.node))
             if stage < 4 or block != blocks[-1]:
-                node = _to_bytes(node, (total.top() / scale).max())
+                node = to_bytes(node, (total.top() / scale).max())
             maps = _Maps(node, scale, total.rectified().mean)
         return maps
 
@@ -142,7 +138,7 @@ def _padded_pixels(pixels: Any, size: int) -> Any:
     node = op.transpose(op.convert(pixels, "f32"), np.array([0, 3, 1, 2]))
     # Without VNNI, x86 adds products of bytes in 16 bits, which bright pixels overflow. The stem's
     # integers are then multiplied as floats, to the same result.
-    return _to_bytes(node, 255) if cpu_has("AVX512VNNI") else node
+    return to_bytes(node, 255) if cpu_has("AVX512VNNI") else node
 
 
 def int8_resnet(state: Mapping[str, np.ndarray], size: int) -> ov.Model:
@@ -153,8 +149,8 @@ def int8_resnet(state: Mapping[str, np.ndarray], size: int) -> ov.Model:
     maps.node = op.max_pool(maps.node, [2, 2], [1, 1], [1, 1], [1, 1], [3, 3]).output(0)
     for stage in (1, 2, 3, 4):
         maps = build.stage(maps, stage)
-    outputs = [op.multiply(op.reduce_mean(maps.node, np.array([2, 3])), _constant(maps.scale))]
+    outputs = [op.multiply(op.reduce_mean(maps.node, np.array([2, 3])), constant(maps.scale))]
     if "fc.weight" in state:
-        product = op.matmul(outputs[0], _constant(state["fc.weight"]), False, True)
-        outputs.append(op.add(product, _constant(state["fc.bias"])))
+        product = op.matmul(outputs[0], constant(state["fc.weight"]), False, True)
+        outputs.append(op.add(product, constant(state["fc.bias"])))
     return ov.Model(outputs, [pixels])

@@ -15,6 +15,11 @@ import openvino.opset13 as op  # noqa: E402
 CORE = ov.Core()
 
 
+def constant(values: np.ndarray | float) -> ov.Node:
+    """A float32 constant of a graph."""
+    return op.constant(np.asarray(values, np.float32, order="C"))
+
+
 def _infer_once() -> None:
     """OpenVINO sets up its bridge to NumPy on the first inference, under a C++ lock and letting go of the GIL.
 
@@ -27,4 +32,4 @@ def _infer_once() -> None:
 
 _infer_once()
 
-__all__ = ["CORE", "op", "ov"]
+__all__ = ["CORE", "constant", "op", "ov"]

@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Any
 from ..devices import cpu_has, device_name
 from ..errors import InputError
 from ..images.decoding_options import DECODER, Decoding, Range, parse_bands, parse_range
-from .names import full_name, model_of, short_name
-from .weights import adopt, published_weights, sha256
+from .names import TRANSFORMERS, full_name, model_of, short_name
+from .weights import adopt, published_weights, read_notes, sha256, stored_path
 
 if TYPE_CHECKING:
     import numpy as np
@@ -38,8 +38,14 @@ RECIPE_OPTIONS = (
 )
 LAYERS = ("pooled", "logits")
 PLAIN_RESNET = re.compile(r"resnet(18|34|50|101|152)(\.(tv|tv2|a1|a2|a3)_in1k)?")
-# The weights whose int8 features were measured to stand in for fp32's: ResNet-50, IMAGENET1K_V1.
-INT8_MEASURED = "5d061a3c593d795bfe682d9b152bafbcf550579873492def3515b46db1189888"
+# The published weights whose int8 features were measured to stand in for fp32's, by reaching this mean cosine.
+INT8_COSINE = 0.995
+INT8_MEASURED = {
+    "resnet50": "5d061a3c593d795bfe682d9b152bafbcf550579873492def3515b46db1189888",
+    "siglip": "81942ea8c09b9e41963357cca5d2682118bf7eb7491c2ae51a28bc4f4f95b194",
+    "dinov2-small": "04d27f3400d059fc0cfd7d17dd1909a75bf3ea8fb3eeb48b97cb99e57ee20081",
+    "dinov2-base": "55cbb5d887b336d430e649c277b85a1429e724871f9d02ac16203235886d8c7b",
+}
 
 _CHOICES: dict[str, range | tuple[str, ...]] = {
     "size": SIZES,
@@ -113,8 +119,15 @@ class Recipe:
             raise InputError(f"{self.backbone!r} with hash {self.weights_hash!r} does not name a backbone.")
         if self.decoder > DECODER:
             raise InputError("These features were made by a newer featcache. Upgrade featcache to use them.")
-        if self.precision == "int8" and not PLAIN_RESNET.fullmatch(self.backbone):
-            raise InputError(f"int8 is for plain ResNets, not {self.backbone}. Leave out --precision.")
+        if self.precision == "int8" and not (self.is_transformer or PLAIN_RESNET.fullmatch(self.backbone)):
+            raise InputError(
+                f"int8 is for plain ResNets, {', '.join(TRANSFORMERS)}, not {self.backbone}. Leave out --precision."
+            )
+
+    @property
+    def is_transformer(self) -> bool:
+        """Whether the backbone is one of `TRANSFORMERS`."""
+        return short_name(self.backbone) in TRANSFORMERS
 
     @property
     def decoding(self) -> Decoding:
@@ -123,8 +136,8 @@ class Recipe:
 
     @property
     def int8_is_faithful(self) -> bool:
-        """Whether this network's int8 features are known to stand in for its floating-point ones."""
-        return (self.base_hash or self.weights_hash) == INT8_MEASURED
+        """Whether this network's int8 features may be paired with its floating-point ones."""
+        return (self.base_hash or self.weights_hash) in INT8_MEASURED.values()
 
     def to_record(self) -> dict[str, Any]:
         """The recipe as plain JSON values."""
@@ -239,6 +252,14 @@ def _fastest_precision(recipe: Recipe, device: str | None) -> str:
     """The fastest precision on a device whose features stand in for fp32's."""
     if device_name(device) != "cpu":
         return "fp16"
-    if recipe.int8_is_faithful and cpu_has("AVX2"):
-        return "int8"
-    return "bf16" if cpu_has("AVX512BF16") else "fp32"
+    floats = arithmetic("bf16", "cpu")
+    # A transformer's int8 graph has not been timed against bf16.
+    is_faster = cpu_has("AVX2") and not (recipe.is_transformer and floats == "bf16")
+    return "int8" if is_faster and _int8_was_measured(recipe) else floats
+
+
+def _int8_was_measured(recipe: Recipe) -> bool:
+    """Fine-tuning measures its own weights."""
+    if recipe.base_hash:
+        return read_notes(stored_path(recipe.weights_hash)).get("int8_cosine", 0) >= INT8_COSINE
+    return recipe.int8_is_faithful

@@ -134,6 +134,16 @@ class CutBackbone:
         stacked = torch.stack([found[name] for name in names])
         return stacked.contiguous(memory_format=torch.channels_last) if self._are_maps(stacked) else stacked
 
+    def int8_cosine(self, examples: Sequence[Example]) -> float:
+        """The mean cosine between these images' int8 and fp32 features, with the weights as they now are."""
+        from ..backbones.openvino_runner import int8_cosine
+
+        pixels = np.concatenate([self._pixels(example, 0) for example in examples])
+        with torch.no_grad():
+            exact = self.backbone(torch.from_numpy(pixels).to(self.device))[0].cpu().numpy()
+        state = {name: tensor.cpu().numpy() for name, tensor in self.backbone.model.state_dict().items()}
+        return round(int8_cosine(self.recipe, state, pixels, exact), 4)
+
     def _pixels(self, example: Example, view: int) -> np.ndarray:
         pixels = load_views(example.file, self.recipe, view_boxes(self.recipe)[view : view + 1], example.decoding)
         if isinstance(pixels, str):

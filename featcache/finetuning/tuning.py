@@ -39,6 +39,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 MOST_HELD_BACK = 1000
+INT8_SAMPLE = 8
 
 
 @dataclass(frozen=True)
@@ -195,6 +196,8 @@ def finetune_files(
         notes |= trainer.run(held_back, work / "checkpoint.safetensors", progress)
         pseudo = sum(example.pseudo for example in training)
         notes["images"] = {"labelled": len(training) - pseudo, "pseudo_labelled": pseudo, "held_back": len(held_back)}
+        if recipe.int8_is_faithful:
+            notes["int8_cosine"] = network.int8_cosine(examples[:INT8_SAMPLE])
         notes["request"] = request
         write_tensors(out, trainer.weights(), {NOTES_KEY: json.dumps(notes, sort_keys=True)})
     shutil.rmtree(work, ignore_errors=True)
@@ -205,9 +208,10 @@ def extract_again(cache: Cache, weights: Path, **options: Any) -> Cache:
     """The same rows as `cache`, with its settings and other weights, in a cache under `home()`."""
     listing = cache.listing()
     assert cache.recipe
-    again = cache_for(
-        listing, like=make_recipe(weights=weights, like=cache.recipe, precision=cache.recipe.precision), **options
-    )
+    # Where int8 stood in for floats, it goes on doing so only if it was measured to with the new weights.
+    precision = None if cache.recipe.precision == "int8" and cache.recipe.int8_is_faithful else cache.recipe.precision
+    recipe = make_recipe(weights=weights, like=cache.recipe, precision=precision, device=options.get("device"))
+    again = cache_for(listing, like=recipe, **options)
     if not (np.array_equal(again.hashes, cache.hashes) and np.array_equal(again.readable, cache.readable)):
         raise InputError(f"An image in {listing.root} has changed since {cache.path} was made. Extract it again.")
     return again

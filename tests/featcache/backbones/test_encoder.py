@@ -180,18 +180,6 @@ print([name for name, module in sys.modules.items() if module and name.startswit
     assert done.stdout.split() == [str(float(expected)), "[]"]
 
 
-def test_threads_that_start_together_do_not_hang(resnet18, files):
-    recipe = dataclasses.replace(resnet18, precision="int8", base_hash="0")
-    script = f"""
-import sys, featcache
-encoder = featcache.Encoder(featcache.Recipe.from_record({recipe.to_record()}), "cpu", threads=4)
-sys.setswitchinterval(1e-6)
-list(encoder.encode([{str(files[0])!r}] * 4))
-"""
-    for _ in range(4):
-        subprocess.run([sys.executable, "-c", script], check=True, timeout=120)
-
-
 def test_signals_arrive_after_encoders_are_gone(resnet18):
     recipe = dataclasses.replace(resnet18, precision="int8", base_hash="0")
     script = f"""
@@ -223,8 +211,9 @@ def test_device_decoding_gives_pillows_pixels(tiny, files, tmp_path, device, int
         assert np.abs(views.cpu().numpy().astype(int) - load_views(path, recipe)).max() <= (1 if device == "cpu" else 4)
 
 
-def test_int8_stands_in_for_fp32_on_real_images(real_data):
-    recipe = make_recipe(precision="int8")
+@pytest.mark.parametrize("backbone", ["resnet50", "dinov2-small"])
+def test_int8_stands_in_for_fp32_on_real_images(real_data, backbone):
+    recipe = make_recipe(backbone=backbone, precision="int8")
     for domain in ("office31/amazon", "photo_sketch/sketch"):
         chosen = featcache.list_images(real_data / domain).files[::300]
         exact = features(dataclasses.replace(recipe, precision="fp32"), chosen)

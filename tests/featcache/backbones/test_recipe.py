@@ -4,13 +4,13 @@ import shutil
 
 import pytest
 import torch
-from safetensors.torch import load_file
+from safetensors.torch import load_file, save_file
 
 import featcache
 from featcache import InputError, Recipe, make_recipe
 from featcache.backbones.recipe import INT8_MEASURED
 
-RESNET = Recipe("resnet50", INT8_MEASURED, precision="int8")
+RESNET = Recipe("resnet50", INT8_MEASURED["resnet50"], precision="int8")
 
 
 class Unpickled:
@@ -96,6 +96,16 @@ def test_a_misspelt_backbone_gets_a_hint():
 
 def test_unmeasured_weights_do_not_default_to_int8(painted):
     assert make_recipe(weights=painted / "tiny.safetensors", like=RESNET, device="cpu").precision != "int8"
+
+
+@pytest.mark.parametrize(
+    ("measured", "is_int8"), [({}, False), ({"int8_cosine": 0.98}, False), ({"int8_cosine": 0.998}, True)]
+)
+def test_fine_tuned_weights_default_to_int8_only_as_measured(tmp_path, monkeypatch, measured, is_int8):
+    monkeypatch.setattr("featcache.backbones.recipe.cpu_has", lambda feature: True)
+    notes = {"backbone": "resnet50", "size": 224, "base_hash": RESNET.weights_hash, **measured}
+    save_file({}, tmp_path / "w", {"featcache": json.dumps(notes)})
+    assert (make_recipe(weights=tmp_path / "w", device="cpu").precision == "int8") == is_int8
 
 
 def test_weights_outlive_the_users_file_and_travel_with_a_run(painted, tmp_path, monkeypatch):
