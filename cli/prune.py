@@ -12,7 +12,11 @@ import featcache
 
 from .console import Outcome, command
 
-_HINTS = {"used recently": "--older-than 0 removes them", "perhaps the only copy": "--weights removes them"}
+_HINTS = {
+    "still of use": "labels find their images through them",
+    "used recently": "--older-than 0 removes them",
+    "perhaps the only copy": "--weights removes them",
+}
 
 
 @command("prune")

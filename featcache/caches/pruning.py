@@ -1,12 +1,12 @@
 """`featcache prune`: freeing the space under FEATCACHE_HOME. Only names that featcache gives are ever removed."""
 
+import os
 import re
 import shutil
 import time
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
-from os import stat_result
 from pathlib import Path
 
 from ..atomic import PARTIAL_PREFIX, partial_path
@@ -23,6 +23,7 @@ ROUNDS = "weights of fine-tuning rounds"
 GIVEN_WEIGHTS = "copies of --weights files"
 CHECKPOINTS = "unfinished fine-tuning"
 DERIVED = "compiled networks and receipts"
+RUN_NOTES = "notes of where runs lie"
 
 CONSEQUENCES = {
     FEATURES: "They are extracted again when needed. Runs still predict; to review one, repeat its command first.",
@@ -33,6 +34,7 @@ CONSEQUENCES = {
 
 IN_USE = "in use"
 RECENT = "used recently"
+RUN_EXISTS = "still of use"
 ONLY_COPY = "perhaps the only copy"
 
 _KINDS = {
@@ -40,7 +42,8 @@ _KINDS = {
     r"weights/finetuned-[0-9a-f]{32}\.safetensors": ROUNDS,
     r"weights/(from-)?[0-9a-f]{64}\.safetensors": GIVEN_WEIGHTS,
     r"finetuning/[0-9a-f]{32}": CHECKPOINTS,
-    r"(compiled|receipts)/[0-9a-f]{32}(\.\w+)?": DERIVED,
+    r"receipts/[0-9a-f]{32}\.run": RUN_NOTES,
+    r"(compiled|receipts)/[0-9a-f]{32}(\.xml|\.bin)?": DERIVED,
     rf"(.*/)?{re.escape(PARTIAL_PREFIX)}[0-9a-f]{{8}}[^/]*|(finetuning/tmp|bench-)[a-z0-9_]{{8}}": LEFTOVERS,
 }
 _FOLDERS = (CACHES, "weights", "finetuning", "compiled", "receipts")
@@ -102,6 +105,9 @@ def prune(*, older_than: float = DAYS, weights: bool = False, dry_run: bool = Fa
         def reason_to_keep(path: Path, kind: str) -> str | None:
             if path.parent.name in families if kind == FEATURES else leases:
                 return IN_USE
+            if kind == RUN_NOTES:
+                is_recent = path.stat().st_mtime > oldest
+                return RUN_EXISTS if is_recent or Path(os.fsdecode(path.read_bytes())).exists() else None
             if kind == GIVEN_WEIGHTS:
                 return None if weights else ONLY_COPY
             return RECENT if kind not in (LEFTOVERS, ROUNDS) and _last_use(path) > oldest else None
@@ -166,7 +172,7 @@ def _last_use(path: Path) -> float:
 def _sizes(paths: list[Path]) -> dict[Path, int]:
     listed = set(paths)
 
-    def files(path: Path) -> Iterator[stat_result]:
+    def files(path: Path) -> Iterator[os.stat_result]:
         for file in [file for file in path.rglob("*") if file not in listed] if path.is_dir() else [path]:
             try:
                 if not file.is_dir():

@@ -13,7 +13,7 @@ import numpy as np
 from torch import Tensor
 
 import featcache
-from featcache import InputError, Listing, Progress, choose_device
+from featcache import InputError, Listing, Progress, head_device
 
 from ..classifier import answer
 from ..evaluation.drift import SAMPLE, Drift, Sample, compare
@@ -42,7 +42,7 @@ class PredictionTable:
         if run.collapsed:
             log.warning(f"{run.path} has collapsed ({run.collapsed}), so do not trust its predictions.")
         self.run, self.top_k, self.threshold = run, min(top_k, len(run.classes)), run.threshold(reject_rate)
-        self.device, self.progress = choose_device(device), progress
+        self.device, self.progress = head_device(device), progress
         self.classifier = copy.deepcopy(run.classifier).to(self.device)
         ranked = (f"{name}_{rank}" for rank in range(1, self.top_k + 1) for name in ("class", "probability"))
         self.header = (*COLUMNS, *ranked, *REJECTION_COLUMNS)

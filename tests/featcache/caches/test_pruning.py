@@ -47,8 +47,10 @@ def test_leftovers_and_the_long_unused_go_and_nothing_else(home, imported):
         put(home / "bench-ab_d1234/frozen").parent,
         put(home / "receipts" / ("1" * 32), b"", old=True),
         put(home / "compiled" / f"{'1' * 32}.xml", old=True),
+        put(home / "receipts" / f"{'1' * 32}.run", bytes(home / "a deleted run"), old=True),
     ]
     staying = [
+        put(home / "receipts" / f"{'2' * 32}.run", bytes(home), old=True),
         put(home / "receipts" / ("2" * 32), b""),
         put(home / "finetuning" / ("3" * 32) / "checkpoint.safetensors"),
         *(put(home / name, old=True) for name in ("thesis.tex", "weights/mine.pth", "caches/a/b/c", "bench-2024/x")),
