@@ -162,7 +162,7 @@ class Recipe:
         if self.weights_hash != other.weights_hash:
             return f"the weights differ (SHA-256 {self.weights_hash[:12]} and {other.weights_hash[:12]})"
         if self.decoder != other.decoder and (self.pixel_range or other.pixel_range) not in _TYPE_RANGES:
-            return "featcache 0.1.0, which made one of them, scaled deep pixel values differently"
+            return "featcache 0.1.0 scaled deep pixel values differently, so what it made needs --overwrite"
         if (self.precision == "int8") != (other.precision == "int8") and not self.int8_is_faithful:
             return f"--precision differs ({self.precision} and {other.precision})"
         return None

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import math
 import os
+import re
 import struct
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -76,7 +77,12 @@ def _tiff(file: BinaryIO, bands: tuple[int, ...]) -> Header | None:
     import tifffile
 
     try:
-        series: Any = tifffile.TiffFile(file).series[0]
+        # A microscope's data set may span files, which tifffile would join. Each file is an image by itself.
+        tiff = tifffile.TiffFile(file, is_mmstack=False, is_ndtiff=False)
+        if len(set(re.findall(r'FileName="([^"]*)"', tiff.ome_metadata or ""))) > 1:
+            file.seek(0)
+            tiff = tifffile.TiffFile(file, is_mmstack=False, is_ndtiff=False, is_ome=False)
+        series: Any = tiff.series[0]
     except (tifffile.TiffFileError, IndexError, struct.error):
         return None  # Pillow may read it, or else names the fault.
     page = series.keyframe

@@ -15,6 +15,7 @@ from torchvision.transforms import functional
 import featcache
 from featcache import Encoder, InputError, make_recipe
 from featcache.backbones.network import load_backbone
+from featcache.backbones.recipe import INT8_MEASURED
 from featcache.backbones.torch_runner import without_tf32
 from featcache.images import device_decoding
 from featcache.images.decoding import load_views
@@ -75,6 +76,16 @@ def test_precisions_agree_and_ignore_the_batch(resnet18, files, precision, devic
         assert found.dtype == np.float32
         assert cosines(found, features(exact, [files[0], files[15], files[25]], layer=layer)).min() > 0.97
     np.testing.assert_array_equal(next(encoder.encode([files[25]]))["pooled"], others[-1]["pooled"])
+
+
+def test_fine_tuning_measures_int8_on_its_own_weights(resnet18, files, tmp_path, monkeypatch):
+    monkeypatch.setitem(INT8_MEASURED, "resnet18", resnet18.weights_hash)
+    chosen = files[::4]
+    images = featcache.Labelled(chosen, [file.parent.name for file in chosen])
+    schedule = featcache.Schedule(steps=2, batch_size=4, held_back=0)
+    tuned = featcache.finetune_files(resnet18, images, out=tmp_path / "w", schedule=schedule)
+    int8, exact = (features(make_recipe(weights=tuned.path, precision=each), chosen) for each in ("int8", "fp32"))
+    assert tuned.notes["int8_cosine"] == pytest.approx(cosines(int8, exact).mean(), abs=2e-4)
 
 
 def test_files_stream(tiny, files):

@@ -95,6 +95,19 @@ def test_many_bands_need_a_choice(tmp_path, count, layout):
         load_image(file, decoding=Decoding(bands=(14,)))
 
 
+def test_each_file_of_a_microscopes_data_set_is_its_own_picture(tmp_path):
+    planes = "".join(
+        f'<TiffData FirstZ="{z}" IFD="0" PlaneCount="1"><UUID FileName="{z}.ome.tif">urn:uuid:{z}</UUID></TiffData>'
+        for z in range(2)
+    )
+    sizes = 'DimensionOrder="XYZCT" Type="uint16" SizeX="48" SizeY="40" SizeZ="2" SizeC="1" SizeT="1"'
+    for z in range(2):
+        xml = f'<?xml version="1.0"?><OME UUID="urn:uuid:{z}"><Image><Pixels {sizes}>{planes}</Pixels></Image></OME>'
+        tifffile.imwrite(tmp_path / f"{z}.ome.tif", at_depth(RGB[..., z], 12), description=xml, metadata=None)
+    for z in range(2):
+        assert_shows(tmp_path / f"{z}.ome.tif", RGB[..., z])
+
+
 def test_bands_leave_ordinary_pictures_alone(tmp_path):
     Image.fromarray(RGB).save(tmp_path / "a.tif")
     assert_shows(tmp_path / "a.tif", RGB, bands=(4, 3, 2), pixel_range=(0, 4095))
