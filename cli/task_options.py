@@ -47,13 +47,16 @@ protocol_options = together(
         help="Keep only the source's first N classes, or those named: mug,pen. Implies --open-set.",
     ),
     click.option("--rename", metavar="FILE", help="A CSV of from,to: other names for classes, in every domain."),
+    click.option(
+        "--no-names", "use_names", flag_value=False, default=True, help="Do not take class names as evidence."
+    ),
     click.option("--shots", metavar="K|P%", help="Keep the labels of K source images a class, or of P%."),
 )
 
 task_options = together(
-    click.option(
-        "--source", multiple=True, required=True, metavar="S", help="Labelled images or their cache; repeat for more."
-    ),
+    click.option("--source", multiple=True, metavar="S", help="Labelled images or their cache; repeat for more."),
+    click.option("--names", metavar="A,B|FILE", help="Class names, to adapt with no source images."),
+    click.option("--describe", metavar="FILE", help="A CSV of class,text, for names that say too little."),
     click.option("--target", required=True, metavar="T", help="The images to label, or their cache."),
     click.option("--out", required=True, metavar="FOLDER", help="Where the result goes."),
     click.option("--method", default="auto", show_default=True, help="A name from `heads methods`, or file.py:Class."),

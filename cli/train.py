@@ -20,7 +20,7 @@ _METRICS = {
     "os": "OS",
     "hos": "HOS",
 }
-_SUMMARY = ("method", "settings", "seed", "steps", "seconds", "images", "collapsed", "metrics", "notes")
+_SUMMARY = ("method", "settings", "seed", "steps", "seconds", "images", "collapsed", "trust", "metrics", "notes")
 _SETTING = {False: "closed set", True: "open set", None: "either"}
 
 reject_rate_option = click.option(
@@ -53,16 +53,11 @@ def outcome_of(run: heads.Run) -> Outcome:
     if run.metrics:
         lines.append(f"On {run.metrics['scored_images']:,} labelled target images: {_metrics(run.metrics)}")
         lines.append(f"The linear probe, without adapting: {_metrics(run.metrics['probe'])}")
-    if "estimated_accuracy" in record["notes"]:
-        lines.append(f"Its own estimate of its accuracy, without labels: {record['notes']['estimated_accuracy']:.0f}")
+    if run.trust:
+        low, high = run.trust["accuracy_range"]
+        lines.append(f"Accuracy: {low:.0f} to {high:.0f}%. {run.trust_note}")
     lines.append(f"Predictions: {run.path / 'predictions.csv'}")
-    if run.collapsed:
-        click.echo(
-            f"This run has collapsed: {run.collapsed}. Its files are kept, but do not trust them. "
-            "Try other settings or another method, and check that the target holds the source's classes.",
-            err=True,
-        )
-    summary = {"run": str(run.path), **{key: record[key] for key in _SUMMARY}}
+    summary = {"run": str(run.path), **{key: record[key] for key in _SUMMARY}, "trust_note": run.trust_note}
     return Outcome(summary, "\n".join(lines), COLLAPSED if run.collapsed else 0)
 
 

@@ -17,6 +17,10 @@ from .backbones.recipe_weights import restore_weights as restore_weights
 from .backbones.recipe_weights import store_weights as store_weights
 from .backbones.recipe_weights import weights_file as weights_file
 from .backbones.standalone import StandaloneBackbone as StandaloneBackbone
+from .backbones.text import caption_of as caption_of
+from .backbones.text import embed_texts as embed_texts
+from .backbones.text import has_text_tower as has_text_tower
+from .backbones.text_words import suggest_words as suggest_words
 from .backbones.weights import download as download
 from .caches.cache import Cache as Cache
 from .caches.cache import check_pair as check_pair
@@ -44,6 +48,7 @@ from .exchange.transfer import export_features as export_features
 from .exchange.transfer import import_features as import_features
 from .extraction.extracting import extract as extract
 from .extraction.home_caches import cache_for as cache_for
+from .extraction.text_caches import cache_of_texts as cache_of_texts
 from .finetuning.schedule import Schedule as Schedule
 from .finetuning.tuning import Finetuned as Finetuned
 from .finetuning.tuning import Labelled as Labelled
@@ -53,6 +58,7 @@ from .finetuning.tuning import finetune_files as finetune_files
 from .home_folder import home as home
 from .images.annotation_files import CVAT_FILE as CVAT_FILE
 from .images.annotation_files import LABEL_STUDIO_FILES as LABEL_STUDIO_FILES
+from .images.class_files import read_classes as read_classes
 from .images.class_names import MAX_CLASSES as MAX_CLASSES
 from .images.class_names import NO_CLASS as NO_CLASS
 from .images.class_names import class_key as class_key

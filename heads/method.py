@@ -27,6 +27,8 @@ class Method(ABC):
     """
     extraction: ClassVar[Mapping[str, Any]] = {}
     """The options of `featcache.extract` that it prefers, when it is given images and no cache to match."""
+    uses_names: ClassVar[bool] = False
+    """Whether it wants `Task.names`, which take a while to embed."""
 
     def __init_subclass__(cls) -> None:
         cls.name = vars(cls).get("name", cls.__name__.lower())

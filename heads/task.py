@@ -29,6 +29,10 @@ class Task:
     classes: int
     open_set: bool | None = False
     """Whether the target holds classes that the source lacks; None leaves that to the method."""
+    names: Tensor | None = None
+    """(classes, dim) unit embeddings of the classes' names in the features' space, if the backbone has a text tower."""
+    of_no_class: Tensor | None = None
+    """(n_target,) whether the user marked a row as none of the classes; None if there is no such row."""
 
     @cached_property
     def source(self) -> Tensor:
@@ -63,7 +67,8 @@ class Task:
         return self.source_views.device
 
     def tensors(self) -> dict[str, Tensor]:
-        return {name: getattr(self, name) for name in ("source_views", "labels", "target_views", "given")}
+        held = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+        return {name: value for name, value in held.items() if isinstance(value, Tensor)}
 
     def to(self, device: torch.device | str) -> "Task":
         if torch.device(device) == self.device:

@@ -22,7 +22,7 @@ FEATURES = "caches"
 ROUNDS = "weights of fine-tuning rounds"
 GIVEN_WEIGHTS = "copies of --weights files"
 CHECKPOINTS = "unfinished fine-tuning"
-DERIVED = "compiled networks and receipts"
+DERIVED = "compiled networks, embedded texts and receipts"
 RUN_NOTES = "notes of where runs lie"
 
 CONSEQUENCES = {
@@ -43,10 +43,10 @@ _KINDS = {
     r"weights/(from-)?[0-9a-f]{64}\.safetensors": GIVEN_WEIGHTS,
     r"finetuning/[0-9a-f]{32}": CHECKPOINTS,
     r"receipts/[0-9a-f]{32}\.run": RUN_NOTES,
-    r"(compiled|receipts)/[0-9a-f]{32}(\.xml|\.bin)?": DERIVED,
+    r"(compiled|receipts|texts)/[0-9a-f]{32}(\.xml|\.bin)?": DERIVED,
     rf"(.*/)?{re.escape(PARTIAL_PREFIX)}[0-9a-f]{{8}}[^/]*|(finetuning/tmp|bench-)[a-z0-9_]{{8}}": LEFTOVERS,
 }
-_FOLDERS = (CACHES, "weights", "finetuning", "compiled", "receipts")
+_FOLDERS = (CACHES, "weights", "finetuning", "compiled", "receipts", "texts")
 
 
 @dataclass(frozen=True)

@@ -30,6 +30,7 @@ class Protocol:
     shots: str | None
     split_seed: int | None
     lists: Path | None
+    use_names: bool = True
 
 
 def protocol_for(
@@ -132,6 +133,7 @@ def jobs_for(
         for seed in seeds:
             split_seed = 0 if shots is None else seed if protocol.split_seed is None else protocol.split_seed
             split = {"open_set": protocol.open_set, "known": protocol.known, "shots": shots, "split_seed": split_seed}
+            split["use_names"] = protocol.use_names
             inputs = Inputs(labelled, scored, unlabelled, extraction=extraction, **split)  # type: ignore[arg-type]
             identity = json.dumps([what, source, target, contents, split, seed, rounds, code_version()])
             jobs.append(

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -73,6 +73,7 @@ def bench(
     rename: Renames | None = None,
     shots: int | str | None = None,
     split_seed: int | None = None,
+    use_names: bool = True,
     lists: str | Path | None = None,
     extraction: Mapping[str, Any] | None = None,
     finetune_rounds: int = 0,
@@ -99,7 +100,8 @@ def bench(
         details: Also keep each run's predictions and its scores by class.
         seeds: Seeds of the methods and, unless `split_seed` is given, of the shots.
         tasks: Such as "amazon:dslr"; by default all.
-        open_set, known, rename, shots, split_seed: As in `Inputs`. `open_set` alone takes the benchmark's own `known`.
+        open_set, known, rename, shots, split_seed, use_names: As in `Inputs`. `open_set` alone takes the
+            benchmark's own `known`.
         lists: A folder of fixed splits such as amazon_labeled_3.txt, in place of drawing the shots.
         extraction: Options of `featcache.extract`. The crop is the papers' central one unless given.
         finetune_rounds: As for `train`.
@@ -117,7 +119,7 @@ def bench(
         pass
     domains = [name for name in manifest.domains if any(name in pair for pair in pairs)]
     copy = Copy(manifest, Path(data), domains, read_renames(rename))
-    protocol = protocol_for(copy, variants, open_set, known, shots, split_seed, lists)
+    protocol = replace(protocol_for(copy, variants, open_set, known, shots, split_seed, lists), use_names=use_names)
     variants = [variant.in_table(protocol.open_set) for variant in variants]
     if against is not None:
         bench_tables.rows_called([variant.label for variant in variants], against)
@@ -134,7 +136,7 @@ def bench(
         "methods": entries,
         "tasks": [":".join(pair) for pair in pairs],
         "seeds": seeds,
-        **{name: getattr(protocol, name) for name in ("open_set", "known", "shots", "split_seed")},
+        **{name: getattr(protocol, name) for name in ("open_set", "known", "shots", "split_seed", "use_names")},
         "fixed_lists": protocol.lists and sorted({job.inputs.sources[0].fingerprint for job in jobs}),  # type: ignore[union-attr]
         "same_classes": copy.same_classes,
         "rename": {name: renames for name, renames in copy.renames.items() if any(renames)},

@@ -12,3 +12,11 @@ def most_confident(confidence: Tensor, labels: Tensor, share: float) -> Tensor:
     kept = torch.empty_like(labels, dtype=torch.bool)
     kept[order[by_class]] = torch.arange(len(labels), device=labels.device) - first < share * (last - first)
     return labels.masked_fill(~kept, -1)
+
+
+def most_of_each_class(labels: Tensor, count: int) -> Tensor:
+    """(n,) whether a row is among the first `count` of its class."""
+    ordered, order = labels.sort(stable=True)
+    kept = torch.empty_like(labels, dtype=torch.bool)
+    kept[order] = torch.arange(len(labels), device=labels.device) - torch.searchsorted(ordered, ordered) < count
+    return kept

@@ -44,3 +44,10 @@ class NeighbourGraph:
         for _ in range(steps):
             propagated = torch.lerp(values, self.average(propagated), strength)
         return propagated
+
+
+def neighbour_agreement(labels: Tensor, neighbours: Tensor) -> float:
+    """Cohen's kappa between (n,) answers and those of their (n, k) neighbours. One answer for all scores 0."""
+    chance = float((labels.unique(return_counts=True)[1] / len(labels)).square().sum())
+    agreeing = float((labels[neighbours] == labels[:, None]).float().mean())
+    return 100 * (agreeing - chance) / (1 - chance) if chance < 1 else 0.0

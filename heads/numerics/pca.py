@@ -7,6 +7,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from ..layers import UnitLength, linear
+from .graph import NeighbourGraph
+from .scatter import whitening
 
 _SPARE_AXES = 32
 _POWER_STEPS = 3
@@ -54,11 +56,24 @@ def projection(origin: Tensor, axes: Tensor) -> nn.Sequential:
     return nn.Sequential(UnitLength(), linear(axes.T, -axes.T @ origin), UnitLength())
 
 
-def principal_components(features: Tensor, count: int, whitening: float = 0.0) -> Tensor:
+def principal_components(features: Tensor, count: int, power: float = 0.0) -> Tensor:
     """(n, at most count) unit rows that keep the neighbourhoods of one domain's (n, dim) features.
 
-    Each component is divided by its deviation to the power `whitening`.
+    Each component is divided by its deviation to this `power`.
     """
     rows = centred(features)
     components = rows @ principal_axes(rows, count).T
-    return functional.normalize(components / components.norm(dim=0).clamp(min=1e-6) ** whitening)
+    return functional.normalize(components / components.norm(dim=0).clamp(min=1e-6) ** power)
+
+
+def neighbourhood_axes(features: Tensor, count: int) -> Tensor:
+    """(dim, at most count) axes for one domain's centred unit features, along which its clusters stand apart.
+
+    They are principal axes, partly whitened, that play down the directions in which neighbours differ.
+    """
+    rows = centred(features)
+    axes = principal_axes(rows, count).T
+    axes = axes / (rows @ axes).norm(dim=0).clamp(min=1e-3) ** 0.4
+    points = functional.normalize(rows @ axes)
+    differences = points - NeighbourGraph(points, 10, classes=1).average(points)
+    return axes @ whitening(differences.T @ differences, len(points), shrinkage=0.2)

@@ -10,6 +10,7 @@ from typing import Any
 import featcache
 from featcache import Cache, InputError, Known, Progress, silent
 
+from .class_texts import Descriptions, Names, class_texts, read_names
 from .renaming import Renames, check_renames, read_renames
 from .sameness import check_varied
 
@@ -36,9 +37,12 @@ class Inputs:
         select_labels: A CSV of target labels for a sweep to choose by.
         extraction: Options of `featcache.extract`, for the domains that are images.
         rename: Other names for classes, in every domain: a CSV of from,to, or a mapping.
+        names: Class names, in place of a source. The backbone needs a text tower.
+        describe: Texts that stand for classes better than their names do.
+        use_names: Whether names are evidence, where the method and the backbone can use them.
     """
 
-    source: Domain | Sequence[Domain]
+    source: Domain | Sequence[Domain] | None
     target: Domain
     source_unlabelled: Domain | None = None
     open_set: bool | None = None
@@ -49,10 +53,17 @@ class Inputs:
     select_labels: str | Path | None = None
     extraction: Mapping[str, Any] = field(default_factory=dict)
     rename: Renames | None = None
+    names: Names | None = None
+    describe: Descriptions | None = None
+    use_names: bool = True
 
     def __post_init__(self) -> None:
-        if not self.sources:
-            raise InputError("There is no source. Give --source a cache or a folder of class folders.")
+        if self.names is None and not self.sources:
+            raise InputError("There is no source. Give --source a cache or a folder of class folders, or give --names.")
+        if self.names is not None and (self.sources or self.source_unlabelled or self.shots is not None):
+            raise InputError("--names takes the place of a source. Leave it out, or the source's options.")
+        if not self.use_names and (self.names is not None or self.describe is not None):
+            raise InputError("--no-names cannot go with --names or --describe. Leave one out.")
         if self.known is not None and self.open_set is False:
             raise InputError("--known makes an open-set task, so it cannot go with --closed-set. Leave one out.")
         if self.known is not None:
@@ -61,6 +72,8 @@ class Inputs:
 
     @property
     def sources(self) -> list[Domain]:
+        if self.source is None:
+            return []
         return list(self.source) if isinstance(self.source, list | tuple) else [self.source]  # type: ignore[list-item]
 
 
@@ -108,6 +121,8 @@ def open_caches(
         if isinstance(domain, str | os.PathLike) and not Path(domain).exists():
             raise InputError(f"{domain} does not exist. Give a cache, a folder of images, a list file or a CSV.")
     renames = read_renames(inputs.rename)
+    if inputs.names is not None:
+        class_texts(read_names(inputs.names), inputs.describe)  # Faults show before any image is extracted.
     caches = [_opened(domain) for domain in domains]
     options = {name: value for name, value in inputs.extraction.items() if value is not None}
     if (first := next((cache for cache in caches if cache is not None), None)) is not None:
@@ -127,6 +142,9 @@ def open_caches(
             )
         shared = {"statistics": caches[-2].statistics} if index >= 0 and caches[-2] is not None else {}
         caches[index] = featcache.cache_for(Path(images), **options, **shared, device=device, progress=progress)
+    if inputs.names is not None:
+        assert caches[-1] is not None
+        caches.insert(0, _names_as_source(inputs, caches[-1], progress))
     columns = next((cache.columns for cache in caches if cache is not None and cache.columns), None)
     check_renames(renames, featcache.distinct_classes(*(cache.classes for cache in caches if cache is not None)))
     matched = (None if cache is None else cache.with_columns(columns).renamed(renames) for cache in caches)
@@ -138,6 +156,21 @@ def open_caches(
     for cache in [*opened.sources, target]:
         check_varied(cache)
     return opened
+
+
+def check_text_tower(cache: Cache, option: str) -> None:
+    if not featcache.has_text_tower(cache.recipe):
+        held = f"features of {cache.recipe.backbone}" if cache.recipe else "imported features"
+        raise InputError(
+            f"{option} needs the published weights of a backbone with a text tower, and {cache.root or cache.path} "
+            f"has {held}. Give the images, with --backbone siglip."
+        )
+
+
+def _names_as_source(inputs: Inputs, target: Cache, progress: Progress) -> Cache:
+    check_text_tower(target, "--names")
+    assert inputs.names is not None and target.recipe
+    return featcache.cache_of_texts(target.recipe, class_texts(read_names(inputs.names), inputs.describe), progress)
 
 
 def _opened(domain: Domain | None) -> Cache | None:

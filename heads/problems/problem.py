@@ -17,9 +17,10 @@ from ..method import Method
 from ..methods import METHODS, find_method
 from ..task import BLOCK, Task
 from .baseline import Baseline, baseline_for
+from .class_texts import are_only_numbers, class_texts
 from .classes import check_class_count, check_numbering, labels_by_row, match_labels, no_image_matches
 from .earlier_labels import EarlierLabels, find_earlier
-from .inputs import Caches, Inputs, open_caches
+from .inputs import Caches, Inputs, check_text_tower, open_caches
 
 log = logging.getLogger(__name__)
 
@@ -41,13 +42,17 @@ class Problem:
     target_rows: np.ndarray
     """(n_target,) the target cache's readable rows."""
     given: np.ndarray
-    """(n_target,) labels to train on, else -1."""
+    """(n_target,) labels to train on, else -1. "None of the classes" follows the last class."""
     selecting: np.ndarray
     """(n_target,) labels to choose a trial by, else -1. Classes that the source lacks follow its own."""
     truth: np.ndarray
     """(n_target,) labels to score by, numbered likewise; -1 for rows without one and rows labelled above."""
     earlier: EarlierLabels = field(default_factory=EarlierLabels)
     """Labelled images that have left the target. They end a task's source rows; see also `for_fitting`."""
+    texts: dict[str, str] | None = None
+    """What each of the source's classes is embedded by, if names are evidence."""
+    names: np.ndarray | None = None
+    """(classes, dim) those texts' embeddings; zeros for a class that labels added."""
 
     _tasks: WeakValueDictionary[str, Task] = field(default_factory=WeakValueDictionary, init=False, repr=False)
 
@@ -61,7 +66,12 @@ class Problem:
         if not self.earlier.found:
             return task
         rows, labels = (part.to(task.device) for part in self._earlier_rows(layer, task.target_views.shape[1]))
-        return replace(task, target_views=torch.cat([task.target_views, rows]), given=torch.cat([task.given, labels]))
+        given = torch.cat([torch.from_numpy(self.given).to(task.device), labels])
+        return replace(task, target_views=torch.cat([task.target_views, rows]), **self._given_fields(given))
+
+    def _given_fields(self, given: torch.Tensor) -> dict[str, Any]:
+        of_no_class = given >= len(self.classes)
+        return {"given": given.masked_fill(of_no_class, -1), "of_no_class": of_no_class if of_no_class.any() else None}
 
     def _earlier_rows(self, layer: str, views: int) -> tuple[torch.Tensor, torch.Tensor]:
         labels = class_numbers([entry.label for entry in self.earlier.found], self.classes)
@@ -87,7 +97,15 @@ class Problem:
             rows, numbers = self._earlier_rows(layer, source_views.shape[1])
             of_a_class = numbers < len(self.classes)
             source_views, labels = torch.cat([source_views, rows[of_a_class]]), torch.cat([labels, numbers[of_a_class]])
-        return Task(source_views, labels, target_views, given, len(self.classes), self.open_set)
+        return Task(
+            source_views,
+            labels,
+            target_views,
+            classes=len(self.classes),
+            open_set=self.open_set,
+            names=None if self.names is None else torch.from_numpy(self.names),
+            **self._given_fields(given),
+        )
 
     def record(self) -> dict[str, Any]:
         """Everything that decides the task and its scoring, as JSON."""
@@ -102,6 +120,7 @@ class Problem:
             "open_set": self.open_set,
             "known": inputs.known,
             "rename": self.caches.renames,
+            "names": self.texts,
             "shots": None if inputs.shots is None else str(inputs.shots),
             "split_seed": inputs.split_seed,
             "target_labels": listed(self.given),
@@ -183,13 +202,14 @@ def load_problem(
     selecting[given >= 0] = -1
 
     source, hidden = _source_rows(inputs, caches, classes, known, source_classes)
-    source = source.with_target_labels(caches, given)
+    source = source.with_target_labels(caches, np.where(given < len(classes), given, -1))
     _check_leaks(caches, hidden, target.hashes[truth >= 0])
     if copies := np.isin(target.hashes[truth >= 0], source.hashes[source.labels >= 0]).sum():
         log.warning(f"{copies:,} of the target's scored images are labelled images of the source too.")
     order = content_order(source.hashes, source.labels)
     readable = np.flatnonzero(target.readable)
     target_rows = readable[content_order(target.hashes[readable], given[readable])]
+    texts = _texts(inputs, method, caches, known, source_classes)
     return Problem(
         inputs=inputs,
         caches=caches,
@@ -203,7 +223,45 @@ def load_problem(
         selecting=selecting[target_rows],
         truth=truth[target_rows],
         earlier=earlier,
+        texts=texts,
+        names=_embedded(texts, classes, target, progress),
     )
+
+
+def _texts(
+    inputs: Inputs, method: Method, caches: Caches, known: list[str], offered: list[str]
+) -> dict[str, str] | None:
+    """The text of each known class, if names are to be evidence. `offered` are the source's classes before --known."""
+    source = caches.sources[0]
+    if source.recipe and source.root is None:  # The source is itself made of texts.
+        if not method.uses_names:
+            raise InputError(f"{method.name} needs source images, and cannot work from --names. Leave out --method.")
+        return {name: text for name, text in zip(source.labels, source.paths, strict=True) if name in known}
+    if inputs.describe is not None:
+        check_text_tower(caches.target, "--describe")
+        if not method.uses_names:
+            raise InputError(f"{method.name} does not use class names. Leave out --describe.")
+    elif not (
+        inputs.use_names and method.uses_names and featcache.has_text_tower(caches.target.recipe)
+    ) or are_only_numbers(known):
+        return None
+    texts = class_texts(offered, inputs.describe)
+    return {name: texts[name] for name in known}
+
+
+def _embedded(
+    texts: dict[str, str] | None, classes: list[str], target: featcache.Cache, progress: Progress
+) -> np.ndarray | None:
+    if texts is None or target.recipe is None:
+        return None
+    names = np.zeros((len(classes), target.layers["pooled"]), np.float32)
+    try:
+        names[class_numbers(list(texts), classes)] = featcache.embed_texts(
+            target.recipe, list(texts.values()), progress
+        )
+    except InputError as error:
+        raise InputError(f"{error}\nThe class names need that text tower; --no-names does without it.") from error
+    return names
 
 
 def _given_labels(

@@ -37,7 +37,7 @@ def run_page(evidence: Evidence) -> Json:
 
     page = {
         "run": run,
-        "verdict": _verdict(evidence, len(changed) / max(1, answered.sum())),
+        "verdict": _verdict(evidence, len(changed) / len(review)),
         "unsure": list(map(doubtful, unsure[:_PICTURES])),
         "changed": [
             evidence.picture(place, detail=f"was {run.classes[review.probe[place]]}") for place in changed[:_PICTURES]
@@ -75,9 +75,10 @@ def _verdict(evidence: Evidence, changed: float) -> Json:
     fixed, broken = int((evidence.right & ~probe_right).sum()), int((probe_right & ~evidence.right).sum())
     tone, figures = "plain", list[tuple[str, float | None, float]]()
     if not metrics:
+        rejected = float((review.labels == REJECTED).mean())
         title = f"Adapting changed the class of {changed:.0%} of the images"
-        if (estimate := run.record["notes"].get("estimated_accuracy")) is not None:
-            figures.append(("The method's own estimate of its accuracy", None, estimate))
+        if rejected:
+            title = f"Adapting rejected {rejected:.0%} of the images, and changed the class of {changed:.0%}"
         if shared := spaces.consistency(evidence):
             figures.append(("Similar images that share a class", *shared))
     else:

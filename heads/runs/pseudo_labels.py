@@ -45,5 +45,5 @@ def even_out(probabilities: Tensor, classes: int) -> Tensor:
 
 def spread(scores: Tensor, features: Tensor, classes: int) -> Tensor:
     """(n, columns) scores, spread over the nearest-neighbour graph of the features, as probabilities."""
-    graph = NeighbourGraph(principal_components(features, DIMENSIONS, whitening=0.5), NEIGHBOURS, classes)
+    graph = NeighbourGraph(principal_components(features, DIMENSIONS, power=0.5), NEIGHBOURS, classes)
     return functional.normalize(graph.propagate(scores, SPREAD, SPREADING_STEPS), p=1)

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from featcache import InputError, Progress, head_device, silent
 
-from ..classifier import Answers, Classifier, answer
+from ..classifier import REJECTED, Answers, Classifier, answer
 from ..evaluation.collapse import collapse
 from ..evaluation.metrics import score
 from ..fitting.fit import fit
@@ -63,13 +63,18 @@ class Result:
     def answers(self) -> Answers:
         """The classifier's answers, and the user's own for the images that they labelled."""
         predicted = answer(self.probabilities, self.task.classes, self.threshold)
-        given = self.task.given.cpu()
-        handed = given >= 0
+        given = torch.from_numpy(self.problem.given)
+        handed, of_no_class = given >= 0, given >= self.task.classes
         return Answers(
-            torch.where(handed, given, predicted.labels),
+            torch.where(handed, given.masked_fill(of_no_class, REJECTED), predicted.labels),
             predicted.confidence.masked_fill(handed, 1),
-            predicted.unknown_score.masked_fill(handed, 0),
+            torch.where(handed, of_no_class.float(), predicted.unknown_score),
         )
+
+    @property
+    def doubted_labels(self) -> list[int]:
+        """The places of the given labels that the method finds to contradict the others."""
+        return [place for place in self.classifier.notes.get("doubted_labels", []) if place < len(self.problem.given)]
 
     @property
     def rejects(self) -> bool:

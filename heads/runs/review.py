@@ -91,7 +91,14 @@ def write_review(folder: Path, result: Result) -> Review:
         )
         content = review.hashes[place].tobytes().hex()
         if review.given[place] >= 0:
-            return path, as_written(name, source_classes, problem.classes), "", "", location, content
+            return (
+                path,
+                as_written(name or featcache.NO_CLASS, source_classes, problem.classes),
+                "",
+                "",
+                location,
+                content,
+            )
         return path, "", name, round(float(review.confidence[place]), 2), location, content
 
     # Earlier labels follow, so that the next round needs only this one file.

@@ -26,6 +26,7 @@ from .prediction_rows import COLUMNS, REJECTION_COLUMNS, prediction_rows, reject
 from .records import folder_kind, is_whole, publishing, read_record, write_json
 from .result import Result, threshold_for
 from .review import REVIEW, TO_LABEL, Review, write_review
+from .trust import assumption, trust_of
 
 RECORD = "run.json"
 MODEL = "model.safetensors"
@@ -68,6 +69,16 @@ class Run:
     def collapsed(self) -> str | None:
         """How the run collapsed, if it did."""
         return self.record["collapsed"]
+
+    @property
+    def trust(self) -> dict[str, Any] | None:
+        """Its `accuracy_range` in percent, that range's `basis`, and its `warnings`; None if it was stored without."""
+        return self.record.get("trust")
+
+    @property
+    def trust_note(self) -> str:
+        """In a sentence, what the range of a run that has one rests on."""
+        return assumption(self.record)
 
     @property
     def recipe(self) -> Recipe | None:
@@ -161,7 +172,9 @@ def _write_predictions(file: Path, result: Result, groups: Groups | None) -> Non
 def write_run(out: Path, request: dict[str, Any], result: Result) -> Run:
     """Store a result in the claimed folder `out`, as the answer to `request`."""
     problem, target = result.problem, result.problem.caches.target
-    notes = dict(result.classifier.notes)
+    notes = {name: note for name, note in result.classifier.notes.items() if name not in ("accuracy_range", "warnings")}
+    if "doubted_labels" in notes:
+        notes["doubted_labels"] = [target.paths[problem.target_rows[place]] for place in result.doubted_labels]
     shots = np.flatnonzero(problem.labels >= 0).tolist() if problem.inputs.shots is not None else []
     rejected = int((result.answers.labels == REJECTED).sum())
     record = {
@@ -182,6 +195,7 @@ def write_run(out: Path, request: dict[str, Any], result: Result) -> Run:
             "unreadable": len(target) - len(problem.target_rows),
         },
         "collapsed": result.collapsed,
+        "trust": trust_of(result),
         "agreement_with_probe": result.agreement_with_probe,
         "metrics": result.metrics,
         "history": notes.pop("history", []),

@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 
 
 def train(
-    source: Domain | Sequence[Domain],
+    source: Domain | Sequence[Domain] | None,
     target: Domain,
     out: str | Path,
     *,
@@ -38,7 +38,8 @@ def train(
 ) -> Run:
     """Adapt a classifier from `source` to `target`, and store it with its predictions in the folder `out`.
 
-    `protocol` takes the other fields of `Inputs`, such as `open_set` and `shots`. `reject_rate` is the share
+    `protocol` takes the other fields of `Inputs`, such as `open_set`, or `names` where `source` is None.
+    `reject_rate` is the share
     of the target to reject, in place of the method's own threshold. `finetune_rounds` is how many times to
     fine-tune the backbone on the result and adapt again. The same call again finds its work done.
     """
@@ -57,7 +58,7 @@ def train(
                 problem, chosen, seed, finetune_rounds, reject_rate=reject_rate, device=device, progress=progress
             )
             run = write_run(output.path, request | {"caches": result.problem.caches.record()}, result)
-    warn_of_other_classes(run)
+    log_warnings(run)
     return run
 
 
@@ -76,9 +77,7 @@ def request_for(
     return request | {"finetuning": finetuning, "code": code_version()}
 
 
-def warn_of_other_classes(run: Run) -> None:
-    if (others := run.metrics.get("images_of_other_classes")) and "os" not in run.metrics:
-        log.warning(
-            f"{others:,} target images belong to classes that the source lacks, and count as wrong. "
-            "To have such images rejected, train with --open-set."
-        )
+def log_warnings(run: Run) -> None:
+    """Say what the run says of its own limits, whether it was trained now or earlier."""
+    for warning in run.trust["warnings"] if run.trust else ():
+        log.warning(warning)

@@ -14,6 +14,7 @@ from ..classifier import REJECTED
 from ..evaluation.collapse import collapse
 from ..evaluation.metrics import headline, score
 from ..neighbours import nearest
+from ..numerics.graph import neighbour_agreement
 from ..numerics.kmeans import k_means
 from ..numerics.pca import centred
 from ..problems.baseline import Baseline
@@ -33,13 +34,6 @@ def information(probabilities: Tensor) -> float:
     entropy = torch.special.entr
     gained = entropy(probabilities.mean(0)).sum() - entropy(probabilities).sum(1).mean()
     return 100 * float(gained) / math.log(probabilities.shape[1])
-
-
-def neighbour_agreement(labels: Tensor, neighbours: Tensor) -> float:
-    """Cohen's kappa between (n,) answers and those of their (n, k) neighbours. One answer for all scores 0."""
-    chance = float((labels.unique(return_counts=True)[1] / len(labels)).square().sum())
-    agreeing = float((labels[neighbours] == labels[:, None]).float().mean())
-    return 100 * (agreeing - chance) / (1 - chance) if chance < 1 else 0.0
 
 
 @dataclass(frozen=True)

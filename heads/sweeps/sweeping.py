@@ -25,7 +25,7 @@ from ..problems.problem import Problem, load_problem
 from ..runs.records import FORMAT, difference, folder_kind, is_whole, publishing, read_record, write_json
 from ..runs.result import Result
 from ..runs.run import BEST, RUN, SWEEP_RECORD, Run, open_run, write_run
-from ..runs.training import check_seed, request_for, warn_of_other_classes
+from ..runs.training import check_seed, log_warnings, request_for
 from .search import SearchSpace, make_search_space
 from .tournament import Tournament, Trial
 
@@ -74,7 +74,7 @@ def open_sweep(path: str | Path) -> Sweep:
 
 
 def sweep(
-    source: Domain | Sequence[Domain],
+    source: Domain | Sequence[Domain] | None,
     target: Domain,
     out: str | Path,
     *,
@@ -111,6 +111,7 @@ def sweep(
         finished = "chosen" in earlier
         if output.can_reuse(partial(difference, request)) and finished and is_whole(out, earlier) and _holds_run(out):
             log.info(f"{out} already holds this sweep.")
+            log_warnings(open_run(out))
             return Sweep(out, earlier)
         # The unfinished trials of the same command count even under --overwrite: that has done its work already.
         if finished or difference(request, earlier):
@@ -121,7 +122,7 @@ def sweep(
         _publish(out, request, tournament, search, time.perf_counter() - start, device)
         shutil.rmtree(out / _WORK, ignore_errors=True)
     done = open_sweep(out)
-    warn_of_other_classes(done.best)
+    log_warnings(done.best)
     return done
 
 

@@ -7,7 +7,6 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from ...numerics.graph import NeighbourGraph
-from ...numerics.scatter import one_hot
 from .domains import Domains
 from .kernel import kernel_training
 from .prototypes import PrototypeTraining
@@ -40,17 +39,10 @@ class Vote:
         """Prototype runs that end far from the kernel one have more often gone astray than found something."""
         return torch.lerp(self.prototype, self.kernel, min(1.0, CAUTION + 1 - self.agreement))
 
-    @property
-    def sure(self) -> Tensor:
-        """(n_target,) 1 where both kinds of run give one class a majority, and 3/4 if the source alone differs."""
-        confidence, labels = torch.minimum(self.kernel, self.prototype).max(1)
-        return (confidence > 0.5) * (3 + (labels == self.unadapted.argmax(1))) / 4
 
-
-def unevenness(probabilities: Tensor) -> float:
-    """The share of the classes that is in effect missing from the predictions: 0 if all are equally frequent."""
-    shares = one_hot(probabilities.argmax(1), probabilities.shape[1]).mean(0)
-    return 1 - torch.special.entr(shares).sum().exp().item() / len(shares)
+def unevenness(answers: Tensor, classes: int) -> float:
+    """The share of the classes that is in effect missing from (n,) answers: 0 if all are equally frequent."""
+    return 1 - torch.special.entr(torch.bincount(answers) / len(answers)).sum().exp().item() / classes
 
 
 def spread_settings(runs: int, generator: torch.Generator) -> list[list[float]]:
@@ -61,7 +53,7 @@ def spread_settings(runs: int, generator: torch.Generator) -> list[list[float]]:
 def label_target(domains: Domains, runs: int, generator: torch.Generator) -> Vote:
     """Set `runs` prototype runs against a kernel one, whose class shares keep them from filling absent classes."""
     unadapted, kernel = kernel_training(domains, generator)
-    uneven = unevenness(kernel)
+    uneven = unevenness(kernel.argmax(1), domains.classes)
     prior = PRIOR_SLOPE * max(0.0, uneven - UNEVEN) * (kernel.sum(0) + 0.1).log()
     evening = EVENING * max(0.0, 1 - uneven / UNEVEN)
     prototype = torch.zeros_like(kernel)
@@ -73,21 +65,18 @@ def label_target(domains: Domains, runs: int, generator: torch.Generator) -> Vot
 
 
 def label_source(
-    rows: Tensor, labels: Tensor, classes: int, neighbours: int, runs: int, generator: torch.Generator
+    rows: Tensor, labels: Tensor, bias: Tensor, neighbours: int, runs: int, generator: torch.Generator
 ) -> Tensor:
-    """(n, classes) probabilities for the source's (n, dim) `rows`, of which some have (n,) `labels` and the rest -1."""
-    rows, labelled = rows - rows.mean(0), labels >= 0
+    """(n, classes) probabilities for the source's (n, dim) `rows`, of which some have (n,) `labels` and the rest -1.
+
+    `bias` is (n, classes) nats from other evidence.
+    """
+    rows, labelled, classes = rows - rows.mean(0), labels >= 0, bias.shape[1]
     total = rows.new_zeros(len(rows), classes)
     for power, shrinkage, smoothing in spread_settings(runs, generator):
         whitened = normalize(rows @ flattening(rows, power=power))
-        domain = Domains(
-            whitened[labelled],
-            labels[labelled],
-            whitened,
-            labels,
-            NeighbourGraph(whitened, neighbours, classes),
-            classes,
-        )
+        graph = NeighbourGraph(whitened, neighbours, classes)
+        domain = Domains(whitened[labelled], labels[labelled], whitened, graph, classes, given=labels)
         training = PrototypeTraining(0.3 * 10**shrinkage, anchor=0.1, smoothing=0.6 * smoothing, evening=0.6, rounds=12)
-        total += training.run(domain)
+        total += training.run(domain, bias)
     return total / runs

@@ -21,11 +21,11 @@ class Domains:
     """(n_source,) class numbers."""
     target: Tensor
     """(n_target, dim)"""
-    given: Tensor
-    """(n_target,) the class numbers that are known, else -1."""
     graph: NeighbourGraph
     """Of the target."""
     classes: int
+    given: Tensor | None = None
+    """(n_target,) the class numbers that are known already, else -1."""
 
     def through(self, metric: Tensor) -> "Domains":
         """The rows after a (dim, dim) map, with the same graph."""
@@ -33,6 +33,8 @@ class Domains:
 
     def pinned(self, probabilities: Tensor) -> Tensor:
         """(n_target, columns) probabilities, with the given labels put in."""
+        if self.given is None:
+            return probabilities
         given = one_hot(self.given, probabilities.shape[1])
         return torch.where(self.given[:, None] >= 0, given, probabilities)
 

@@ -1,4 +1,4 @@
-"""Kernel ridge regression on landmarks, and self-training with it: cautious, since labels only move locally."""
+"""Kernel ridge regression on landmarks, and self-training with it, in which labels move only locally."""
 
 import torch
 from torch import Tensor, nn
@@ -55,7 +55,7 @@ def kernel_training(domains: Domains, generator: torch.Generator) -> tuple[Tenso
     confirms its own label. For ridge regression that costs no more than the fit.
     """
     rows = torch.cat([domains.source, domains.target])
-    features = KernelFeatures(drawn(rows, max(LANDMARKS, 4 * domains.classes), generator), 1.0)(rows)
+    features = KernelFeatures(drawn(rows, LANDMARKS, generator), 1.0)(rows)
     source, target = (features - features.mean(0)).split([len(domains.source), len(domains.target)])
     members = one_hot(domains.labels, domains.classes)
     products, sums, counts = source.T @ source, source.T @ members, members.sum(0)

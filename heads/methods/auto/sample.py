@@ -8,10 +8,12 @@ from torch.nn.functional import normalize
 
 from ...neighbours import nearest
 from ...numerics.pca import joint_axes
-from ...task import Task, in_blocks
+from ...task import Task, class_means, in_blocks
 
 ROWS_FOR_AXES = 4096
 """Of each domain."""
+NEAR_COPY = 0.1
+"""Two images are near-copies below this share of the mean squared distance between two of one class."""
 
 
 @dataclass(frozen=True)
@@ -26,17 +28,9 @@ class Sample:
     """(n_source,) class numbers, -1 for none."""
     target: Tensor
     """(n_target, width)"""
-    given: Tensor
-    """(n_target,) class numbers, -1 for none."""
-
-    @property
-    def from_target(self) -> Tensor:
-        """(n_source,) whether a source row is a copy of a target row that the user labelled."""
-        given = self.target[self.given >= 0]
-        if not len(given):
-            return torch.zeros_like(self.labels, dtype=torch.bool)
-        closest = given[nearest(self.source, given, 1, "l2")[1][:, 0]]
-        return (self.source - closest).norm(dim=1) < 1e-3
+    source_rows: Tensor
+    target_rows: Tensor
+    """The rows' numbers in the task."""
 
 
 def drawn(rows: Tensor, count: int, generator: torch.Generator) -> Tensor:
@@ -44,20 +38,41 @@ def drawn(rows: Tensor, count: int, generator: torch.Generator) -> Tensor:
     return rows[torch.randperm(len(rows), generator=generator)[:count].to(rows.device)]
 
 
+def through_axes(features: Tensor, rows: Tensor, axes: Tensor) -> Tensor:
+    """Some `rows` of (n, dim) features at unit length, times (dim, width) `axes`."""
+    return in_blocks(lambda block: normalize(features[block]) @ axes, rows)
+
+
 def sample_of(task: Task, most: int, dimensions: int, generator: torch.Generator) -> Sample:
     """About `most` rows of each domain, if it has more. Labelled rows come before others, in every class."""
-
-    def filled(first: Tensor, others: Tensor) -> Tensor:
-        rows = torch.cat([first, drawn(others.nonzero()[:, 0], max(0, most - len(first)), generator)])
-        return drawn(rows, len(rows), generator)
-
-    source = filled(task.labelled_sample(most, least=20), task.labels < 0)
-    target = filled(drawn((task.given >= 0).nonzero()[:, 0], most, generator), task.given < 0)
+    labelled = task.labelled_sample(most, least=20)
+    unlabelled = drawn((task.labels < 0).nonzero()[:, 0], max(0, most - len(labelled)), generator)
+    source = drawn(torch.cat([labelled, unlabelled]), len(task.source), generator)
+    target = drawn(torch.arange(len(task.target), device=task.device), most, generator)
     axes = joint_axes([task.source[source[:ROWS_FOR_AXES]], task.target[target[:ROWS_FOR_AXES]]], dimensions)
-
-    def reduced(features: Tensor, rows: Tensor) -> Tensor:
-        return in_blocks(lambda block: normalize(features[block]) @ axes, rows)
-
     return Sample(
-        axes, reduced(task.source, source), task.labels[source], reduced(task.target, target), task.given[target]
+        axes=axes,
+        source=through_axes(task.source, source, axes),
+        labels=task.labels[source],
+        target=through_axes(task.target, target, axes),
+        source_rows=source,
+        target_rows=target,
     )
+
+
+def without_near_copies(target: Tensor, source: Tensor, labels: Tensor, classes: int) -> Tensor:
+    """The numbers of the target's rows, with one for each set of near-copies such as a video's frames.
+
+    A set would else be a dense island of the graph, which looks like a class of its own and moves the origin.
+    """
+    within_classes = (source - class_means(source, labels, classes)[labels]).square().sum(1).mean()
+    radius = 2 * NEAR_COPY * torch.minimum(within_classes, target.var(0, correction=0).sum())
+    kept = torch.ones(len(target), dtype=torch.bool, device=target.device)
+    crowded = kept.nonzero()[:, 0]
+    while len(crowded):
+        distances, others = nearest(target[crowded], target[crowded], 16, "l2")
+        close = distances < radius
+        copies = (close & (crowded[others] < crowded[:, None])).any(1)
+        kept[crowded[copies]] = False
+        crowded = crowded[close[:, -1] & ~copies] if copies.any() else crowded[:0]
+    return kept.nonzero()[:, 0]

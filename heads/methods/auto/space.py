@@ -16,20 +16,14 @@ def ramp(value: float, low: float, high: float) -> float:
     return min(1.0, max(0.0, (value - low) / (high - low)))
 
 
-def origins(
-    source: Tensor, labels: Tensor, copies: Tensor, target: Tensor, classes: int
-) -> tuple[Tensor, Tensor, float]:
-    """Each domain's (dim,) origin, and how far (0 to 1) the target's class shares were allowed for.
+def origins(source: Tensor, labels: Tensor, target: Tensor, classes: int) -> tuple[Tensor, Tensor]:
+    """Each domain's (dim,) origin.
 
     The source's origin is the mean of its class means. The target's own mean stands for that point only if its
     classes are even: if one class prevails, subtracting the mean removes the class. Predicted shares cannot
     simply correct this, since a large shift also sends most rows to one class. So they count only as far as
     they explain the direction from the source's origin to the target's mean.
-
-    `copies` marks the source rows that come from the target, which count only for a class that has no others.
     """
-    has_own = torch.bincount(labels[~copies], minlength=classes) > 0
-    labels = labels.masked_fill(copies & has_own[labels], -1)
     means = class_means(source, labels, classes)
     origin, middle = means.mean(0), target.mean(0)
     metric = class_metric(source, labels, classes, shrinkage=2.0)
@@ -37,7 +31,7 @@ def origins(
     from_shares = one_hot(predicted, classes).mean(0) @ (means - origin)
     explained = cosines(from_shares[None], (middle - origin)[None], metric).item()
     trust = ramp(explained, *EXPLAINED)
-    return origin, middle - trust * from_shares, trust
+    return origin, middle - trust * from_shares
 
 
 def flattening(*domains: Tensor, power: float) -> Tensor:

@@ -4,6 +4,7 @@ import pytest
 import torch
 
 import heads
+import heads.task
 from heads.fitting.fit import fit
 
 AUTO = heads.find_method("auto")
@@ -62,10 +63,11 @@ def test_rejects_new_classes_however_many_there_are(task_of, unknown, open_set):
     assert (labels[truth >= 5] >= 0).sum() <= 0.05 * sum(unknown)
 
 
-def test_says_when_it_finds_new_classes_unasked(task_of, caplog):
-    for counts, expected in ((FIVE, 0), ((*FIVE, 30, 30), 1)):
-        assert fit(AUTO, task_of(FIVE, counts, None, width=128)[0]).notes["evidence_of_new_classes"] == expected
-        assert ("--closed-set" in caplog.text) == expected
+def test_says_when_it_finds_new_classes_unasked(task_of):
+    for counts, expected in ((FIVE, False), ((*FIVE, 30, 30), True)):
+        notes = fit(AUTO, task_of(FIVE, counts, None, width=128)[0]).notes
+        assert (notes["evidence_of_new_classes"] > 0.5) == expected
+        assert any("seems to hold" in warning for warning in notes["warnings"]) == expected
 
 
 def test_rejects_a_class_that_turns_up_after_training(task_of):
@@ -97,18 +99,83 @@ def test_given_labels_correct_a_cluster_that_looks_like_another_class(task_of):
     assert accuracy(answers(with_given(task, truth.masked_fill(torch.arange(150) >= 3, -1))), truth) > 0.97
 
 
-def test_its_estimate_and_confidence_fall_with_its_accuracy(task_of):
+@pytest.mark.parametrize("level", [0, 1.5, 3.5])
+def test_its_range_holds_the_truth_and_its_confidence_lies_within(task_of, level):
     task, truth = task_of(FIVE, (60,) * 5, width=64)
     noise = torch.randn(task.target_views.shape, generator=torch.Generator().manual_seed(0))
-    estimates = []
-    for level in (0, 3.5):
-        noisy = dataclasses.replace(task, target_views=task.target_views + level * noise)
-        classifier = fit(AUTO, noisy)
-        confidence, labels = classifier(noisy.target).max(1)
-        estimates.append(classifier.notes["estimated_accuracy"] / 100)
-        assert confidence.mean().item() == pytest.approx(estimates[-1], abs=0.01)
-    assert estimates[0] > 0.97 and estimates[1] < 0.8
-    assert confidence[labels == truth].mean() > confidence[labels != truth].mean() + 0.05
+    noisy = dataclasses.replace(task, target_views=task.target_views + level * noise)
+    classifier = fit(AUTO, noisy)
+    confidence, labels = classifier(noisy.target).max(1)
+    low, high = classifier.notes["accuracy_range"]
+    assert low <= 100 * accuracy(labels, truth) <= high and low <= 100 * confidence.mean() <= high
+    assert level or high - low <= 10
+    if level > 3:
+        assert confidence[labels == truth].mean() > confidence[labels != truth].mean() + 0.05
+
+
+def test_the_range_does_not_depend_on_the_number_of_classes(task_of):
+    task, truth = task_of((6,) * 300, (6,) * 300, width=64)
+    classifier = fit(AUTO.with_settings({"runs": 1}), task)
+    assert accuracy(classifier(task.target).argmax(1), truth, 300) > 0.99
+    assert classifier.notes["accuracy_range"][0] > 85
+
+
+def test_where_the_target_does_not_vary_by_class_it_answers_as_the_probe_and_says_so(task_of):
+    task, _ = task_of(FIVE, FIVE, width=64)
+    noise = torch.randn(task.target_views.shape, generator=torch.Generator().manual_seed(0))
+    task = dataclasses.replace(task, target_views=task.source.mean(0) + 0.4 * noise)
+    classifier = fit(AUTO, task)
+    assert torch.equal(classifier(task.target).argmax(1), answers(task, method=heads.find_method("probe")))
+    assert "linear probe" in classifier.notes["warnings"][0] and classifier.notes["accuracy_range"][0] < 30
+
+
+def test_near_copies_of_one_image_are_no_new_class(task_of):
+    task, truth = task_of(FIVE, FIVE, None, width=64)
+    frames = task.target_views[:1] + 0.03 * torch.randn(300, 1, 64, generator=torch.Generator().manual_seed(0))
+    task = dataclasses.replace(task, target_views=torch.cat([task.target_views, frames]), given=torch.full((450,), -1))
+    classifier = fit(AUTO, task)
+    assert classifier.notes["adapted_on"]["target"] == 150
+    assert accuracy(classifier(task.target).argmax(1), torch.cat([truth, truth[:1].expand(300)])) > 0.99
+
+
+def test_names_mend_an_untypical_shot_and_misleading_ones_cost_nothing(task_of):
+    task, truth = task_of((1,) * 8, (30,) * 8, width=64)
+    names = torch.nn.functional.normalize(heads.task.class_means(task.target, truth, 8) - task.target.mean(0))
+    shots = task.source_views.clone()
+    shots[:2] = torch.lerp(shots[:2], shots[:2].flip(0), 0.55)
+    misled = dataclasses.replace(task, source_views=shots)
+    assert accuracy(answers(misled), truth, 8) < 0.8
+    assert accuracy(answers(dataclasses.replace(misled, names=names)), truth, 8) > 0.97
+    for wrong in (names.roll(1, 0), names[:1].expand(8, -1)):
+        classifier = fit(AUTO, dataclasses.replace(task, names=wrong))
+        assert classifier.notes["weight_of_names"] == 0
+        assert torch.equal(classifier(task.target), fit(AUTO, task)(task.target))
+
+
+def test_a_few_labels_outrank_a_source_whose_classes_are_swapped(task_of):
+    task, truth = task_of(FIVE, FIVE, None, width=64)
+    swapped = (truth + 1) % 5
+    classifier = fit(AUTO, with_given(task, swapped.masked_fill(torch.arange(150) % 30 > 0, -1)))
+    assert accuracy(classifier(task.target).argmax(1), swapped) > 0.97
+    assert "contradict the source" in classifier.notes["warnings"][0]
+
+
+def test_a_wrong_label_is_outvoted_and_pointed_out(task_of):
+    task, truth = task_of(FIVE, FIVE, width=64)
+    labels = truth.masked_fill(torch.arange(150) % 10 > 0, -1)
+    labels[5] = 3
+    classifier = fit(AUTO, with_given(task, labels))
+    assert classifier.notes["doubted_labels"] == [5]
+    assert accuracy(classifier(task.target).argmax(1), truth) > 0.98
+
+
+def test_none_of_the_classes_teaches_rejection_and_a_new_class_does_not_end_it(task_of):
+    task, truth = task_of(FIVE, (*FIVE, 30, 30), None, width=64)
+    rows = torch.arange(210)
+    task = with_given(task, truth.masked_fill((rows % 30 > 1) | (truth == 6), -1))
+    task = dataclasses.replace(task, of_no_class=(truth == 6) & (rows % 30 <= 1))
+    later, later_truth = task_of(FIVE, (10,) * 9, width=64)
+    assert accuracy(answers(task, later.target), later_truth, classes=6) > 0.97
 
 
 def test_adapts_on_a_sample_of_a_large_task_and_keeps_its_rare_class(task_of):

@@ -33,7 +33,7 @@ def test_kernel_features_give_the_kernel_and_fold_into_layers():
 
 @pytest.mark.parametrize("present", [1, 3, 10])
 def test_unevenness_is_the_share_of_missing_classes(present):
-    assert unevenness(torch.eye(10)[:present]) == pytest.approx(1 - present / 10, abs=1e-6)
+    assert unevenness(torch.arange(present), 10) == pytest.approx(1 - present / 10, abs=1e-6)
 
 
 @pytest.mark.parametrize("prevailing", [False, True])
@@ -41,6 +41,5 @@ def test_the_origin_follows_a_shift_but_not_a_prevailing_class(prevailing):
     labels, shift = torch.arange(400) % 4, 0.8 * torch.eye(12)[8]
     source = torch.eye(12)[labels] + 0.1 * noise(400, 12)
     target = torch.eye(12)[labels * (not prevailing)] + 0.1 * noise(400, 12, seed=1) + shift
-    own, other, trust = origins(source, labels, labels < 0, target, 4)
-    assert trust == prevailing
-    torch.testing.assert_close(other - own, shift, atol=0.03, rtol=0)
+    source_origin, target_origin = origins(source, labels, target, 4)
+    torch.testing.assert_close(target_origin - source_origin, shift, atol=0.03, rtol=0)
