@@ -26,6 +26,8 @@ from .harness import print_table
 BATCH, NEW = 100, 25
 RUNS = 12
 """For each task. Each has its own split, and gives one batch without the new class and one with."""
+FIRST_SEED = 100
+"""The margins were chosen on other splits."""
 SMALLEST_TARGET = 60
 
 
@@ -44,7 +46,7 @@ def trials(source, target, method):
     labels = np.array(target.labels)
     large = [name for name in target.classes if NEW <= (labels == name).sum() <= len(labels) - BATCH - SMALLEST_TARGET]
     candidates = [name for name in large if name not in source.classes] or large
-    for seed, new in zip(range(RUNS), itertools.cycle(candidates), strict=False):
+    for seed, new in zip(range(FIRST_SEED, FIRST_SEED + RUNS), itertools.cycle(candidates), strict=False):
         rng = np.random.default_rng(seed)
         usual, novel = (shuffled(target, np.flatnonzero(kept), rng) for kept in (labels != new, labels == new))
         inputs = heads.Inputs(

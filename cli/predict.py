@@ -16,6 +16,7 @@ from .console import Outcome, command, device_option, overwrite_option, progress
 @click.argument("run")
 @click.argument("images", metavar="IMAGES_OR_CACHE")
 @click.option("--out", metavar="FILE.csv", help="Where the predictions go.  [default: the screen]")
+@click.option("--as-run", metavar="FOLDER", help="Write a run's folder for these images, to report on and review.")
 @click.option("--top-k", type=int, default=0, metavar="K", help="Also list each image's K likeliest classes.")
 @click.option(
     "--reject-rate",
@@ -26,9 +27,15 @@ from .console import Outcome, command, device_option, overwrite_option, progress
 @click.option("--root", metavar="FOLDER", help="For lists: where their paths start.")
 @overwrite_option
 @device_option
-def predict(out: str | None, overwrite: bool, **options: Any) -> Outcome:
+def predict(out: str | None, as_run: str | None, overwrite: bool, **options: Any) -> Outcome:
     """Label one image, a folder, a list or a cache with a run."""
+    if as_run and (out or options.pop("top_k")):
+        raise click.UsageError("--as-run writes its own predictions.csv. Leave out --out and --top-k.")
     with progress_bars() as progress:
+        if as_run:
+            run = heads.batch_run(out=as_run, overwrite=overwrite, **options, progress=progress)
+            record = {"run": run.path, "path": run.path / "predictions.csv", "drift": run.record["drift"]}
+            return _summary(record | {"images": run.record["images"]})
         if out is None:
             predictions = heads.predictions(**options, progress=progress)
             rows = list(predictions)
@@ -36,12 +43,15 @@ def predict(out: str | None, overwrite: bool, **options: Any) -> Outcome:
                 {"predictions": rows, "drift": dataclasses.asdict(predictions.drift)}, "\n".join(map(_line, rows))
             )
         done = heads.predict(out=out, overwrite=overwrite, **options, progress=progress)
-    counts = [f"{done.images['known']:,} images labelled"]
-    counts += [f"{done.images[status]:,} {status}" for status in ("rejected", "unreadable") if done.images[status]]
-    drift = (
-        "yes" if done.drift.alarm else f"not checked: {done.drift.unchecked}" if done.drift.unchecked else "none found"
-    )
-    return Outcome(dataclasses.asdict(done), f"{', '.join(counts)}\nDrift: {drift}\nPredictions: {done.path}")
+    return _summary(dataclasses.asdict(done))
+
+
+def _summary(record: dict[str, Any]) -> Outcome:
+    images, drift = record["images"], record["drift"]
+    counts = [f"{images['known']:,} images labelled"]
+    counts += [f"{images[status]:,} {status}" for status in ("rejected", "unreadable") if images[status]]
+    found = "yes" if drift["alarm"] else f"not checked: {drift['unchecked']}" if drift["unchecked"] else "none found"
+    return Outcome(record, f"{', '.join(counts)}\nDrift: {found}\nPredictions: {record['path']}")
 
 
 def _line(row: dict[str, Any]) -> str:

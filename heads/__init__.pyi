@@ -11,6 +11,7 @@ from .evaluation.metrics import headline as headline
 from .fitting.fit import fit as fit
 from .gradient import GradientMethod as GradientMethod
 from .gradient import Round as Round
+from .inference.batch_runs import batch_run as batch_run
 from .inference.estimators import Estimator as Estimator
 from .inference.exporting import Exported as Exported
 from .inference.exporting import export as export

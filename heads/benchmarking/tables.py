@@ -24,6 +24,7 @@ METRICS = {
 CSV_HEADER = ("metric", "method", "backbone", "training", "source", "task", "mean", "std", "seeds", "gain", "p_value")
 PER_CLASS_HEADER = ("method", "backbone", "task", "seed", "class", "known", "images", "recall", "predictions")
 _OPEN_SET = ("hos", "os", "os_star", "unk")
+_AT_MOST_LINE_WIDTH = r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}"
 _LATEX = {
     **{mark: "\\" + mark for mark in "&%$#_{}"},
     "\\": r"\textbackslash{}",
@@ -227,9 +228,9 @@ def markdown(record: Json) -> str:
 
 
 def latex(record: Json) -> str:
-    """A `table` environment for each metric, for a document that uses the package booktabs."""
+    """A `table` environment for each metric, shrunk to the line if it is wider. It needs booktabs and graphicx."""
     marks = str.maketrans(_LATEX)
-    lines = [r"% Needs \usepackage{booktabs}"]
+    lines = [r"% Needs \usepackage{booktabs,graphicx}"]
     lines += [f"% {' '.join(note.split())}" for note in footnotes(record)]
     for table in record["tables"]:
         cells = list(_lines(table, lambda text: text.translate(marks), r"\textbf{{{}}}".format))
@@ -237,9 +238,9 @@ def latex(record: Json) -> str:
         if (measured := sum(not row["source"] for row in table["rows"])) < len(rows):
             rows.insert(measured, r"\midrule")
         title = f"{table['title']} (%). {caption(record)}.".translate(marks)
-        lines += [r"\begin{table}", r"\centering", rf"\caption{{{title}}}"]
+        lines += [r"\begin{table}", r"\centering", rf"\caption{{{title}}}", _AT_MOST_LINE_WIDTH + "{%"]
         lines += [rf"\begin{{tabular}}{{ll{'c' * (len(cells[0]) - 2)}}}", r"\toprule", header, r"\midrule", *rows]
-        lines += [r"\bottomrule", r"\end{tabular}", r"\end{table}"]
+        lines += [r"\bottomrule", r"\end{tabular}}", r"\end{table}"]
     return "\n".join(lines) + "\n"
 
 

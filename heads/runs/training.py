@@ -74,7 +74,7 @@ def request_for(
     request = {**method_record(method), "seed": seed, "reject_rate": reject_rate, **problem.record()}
     # A run's "caches" are those that its model reads, which fine-tuning has yet to make.
     finetuning = {"rounds": finetune_rounds, "caches": request.pop("caches")} if finetune_rounds else None
-    return request | {"finetuning": finetuning, "code": code_version()}
+    return request | {"finetuning": finetuning, "batch_of": None, "code": code_version()}
 
 
 def log_warnings(run: Run) -> None:

@@ -22,6 +22,14 @@ def test_predict_writes_a_file_or_prints(painted, tmp_path):
         assert refused.exit_code == 2 and words[0] in refused.stderr
 
 
+def test_predict_writes_a_batch_as_a_run(painted, tmp_path):
+    words = "predict", painted / "run", painted / "target", "--as-run", tmp_path / "batch"
+    assert invoke(*words).stdout.startswith("30 images labelled, 1 unreadable\nDrift: none found")
+    assert json.loads(invoke(*words, "--json").stdout)["drift"]["alarm"] is False
+    assert invoke("labels", tmp_path / "batch", "--out", tmp_path / "sorted").exit_code == 0
+    assert invoke(*words, "--top-k", 2).exit_code == 2
+
+
 def test_nearest_lists_files_and_labels(painted):
     lines = invoke("nearest", painted / "run", "mug/1-0.png", "mug/broken.png", "-k", 2).stdout.splitlines()
     assert (lines[0], lines[3]) == ("mug/1-0.png", "mug/broken.png: (unreadable)")
