@@ -9,6 +9,7 @@ from .export import export
 from .labels import labels
 from .predict import nearest, predict
 from .report import report
+from .review import review
 from .sweep import sweep
 from .train import methods, train
 
@@ -28,5 +29,6 @@ main.add_command(labels)
 main.add_command(export)
 main.add_command(nearest)
 main.add_command(report)
+main.add_command(review)
 main.add_command(audit)
 main.add_command(demo)

@@ -34,6 +34,8 @@ from .problems.inputs import Inputs as Inputs
 from .problems.problem import Problem as Problem
 from .problems.problem import load_problem as load_problem
 from .reporting import report as report
+from .reviewing.serving import ReviewPage as ReviewPage
+from .reviewing.serving import review as review
 from .runs.auditing import Audited as Audited
 from .runs.auditing import audit as audit
 from .runs.digits_demo import demo as demo

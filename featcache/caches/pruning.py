@@ -43,7 +43,7 @@ _KINDS = {
     r"weights/(from-)?[0-9a-f]{64}\.safetensors": GIVEN_WEIGHTS,
     r"finetuning/[0-9a-f]{32}": CHECKPOINTS,
     r"receipts/[0-9a-f]{32}\.run": RUN_NOTES,
-    r"(compiled|receipts|texts)/[0-9a-f]{32}(\.xml|\.bin)?": DERIVED,
+    r"(compiled|receipts|texts)/[0-9a-f]{32}(\.xml|\.bin|\.npy)?": DERIVED,
     rf"(.*/)?{re.escape(PARTIAL_PREFIX)}[0-9a-f]{{8}}[^/]*|(finetuning/tmp|bench-)[a-z0-9_]{{8}}": LEFTOVERS,
 }
 _FOLDERS = (CACHES, "weights", "finetuning", "compiled", "receipts", "texts")

@@ -54,18 +54,28 @@ def wilson(right: float, images: int) -> tuple[float, float]:
     return centre - half, centre + half
 
 
+def chance_of_at_least(found: int, drawn: int, marked: int, population: int) -> float:
+    """The hypergeometric tail, from the ratios of successive terms. Importing scipy.stats would cost a second."""
+    unmarked = population - marked
+    counts = np.arange(max(0, drawn - unmarked), min(drawn, marked) + 1, dtype=float)
+    before = counts[:-1]
+    ratios = (marked - before) * (drawn - before) / ((before + 1) * (unmarked - drawn + before + 1))
+    log_terms = np.append(0, np.log(ratios).cumsum())
+    terms = np.exp(log_terms - log_terms.max())
+    return float(terms[counts >= found].sum() / terms.sum())
+
+
 def interval(right: int, images: int, population: int) -> tuple[float, float]:
     """A 95% interval for the share of a population that is right, from a sample drawn without replacement.
 
     This is the exact hypergeometric interval, shrunk towards the estimate where it is wider than Wilson's.
     Wilson's own covers as little as 84% when nearly every answer is right, and ignores that a target is finite.
     """
-    from scipy.stats import hypergeom
 
     def fewest(found: int) -> int:
         """The smallest count in the population that makes `found` or more in the sample plausible."""
         counts = range(found, population - (images - found) + 1)
-        return counts[bisect.bisect(counts, _TAIL, key=lambda n: hypergeom.sf(found - 1, population, n, images))]
+        return counts[bisect.bisect(counts, _TAIL, key=lambda n: chance_of_at_least(found, images, n, population))]
 
     share = right / images
     low, high = min(share, fewest(right) / population), max(share, 1 - fewest(images - right) / population)
@@ -106,9 +116,7 @@ def draw(order: np.ndarray, trained: np.ndarray) -> np.ndarray:
     """
     start = 0
     while start + SAMPLE < len(order) and (inside := int(trained[order[start : start + SAMPLE]].sum())):
-        from scipy.stats import hypergeom
-
-        if hypergeom.sf(inside - 1, len(order) - start, trained[order[start:]].sum(), SAMPLE) > _CHANCE:
+        if chance_of_at_least(inside, SAMPLE, int(trained[order[start:]].sum()), len(order) - start) > _CHANCE:
             break
         start += SAMPLE
     order = np.roll(order, -start)

@@ -40,15 +40,22 @@ def executor_for(
     if executor is not None or count < 2 or head_device(device).type != "cpu":
         yield executor
         return
-    from loky import ProcessPoolExecutor
-
-    pool = ProcessPoolExecutor(count, env=_ENVIRONMENT, initializer=_follow_parent)
-    try:
+    with local_workers(count) as pool:
         for _ in range(count):
             pool.submit(int)  # they start while the caller gets ready
         # The workers have the cores. Idle threads here would spin on them.
         with threads(1), threadpool_limits(1):
             yield pool
+
+
+@contextmanager
+def local_workers(count: int) -> Iterator[Executor]:
+    """Processes of one thread each, started by the first job, whose work is dropped at the end."""
+    from loky import ProcessPoolExecutor
+
+    pool = ProcessPoolExecutor(count, env=_ENVIRONMENT, initializer=_follow_parent)
+    try:
+        yield pool
     finally:
         pool.shutdown(kill_workers=True)
 

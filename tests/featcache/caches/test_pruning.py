@@ -46,6 +46,7 @@ def test_leftovers_and_the_long_unused_go_and_nothing_else(home, imported):
         put(home / "finetuning/tmpab_d1234/frozen").parent,
         put(home / "bench-ab_d1234/frozen").parent,
         put(home / "receipts" / ("1" * 32), b"", old=True),
+        put(home / "texts" / f"{'1' * 32}.npy", old=True),
         put(home / "compiled" / f"{'1' * 32}.xml", old=True),
         put(home / "receipts" / f"{'1' * 32}.run", bytes(home / "a deleted run"), old=True),
     ]

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from scipy.stats import binomtest, hypergeom
 
 from heads import REJECTED
-from heads.evaluation.audit import draw, interval, measure, more_to_halve, random_order
+from heads.evaluation.audit import chance_of_at_least, draw, interval, measure, more_to_halve, random_order
 
 
 @given(st.data())
@@ -15,6 +15,15 @@ def test_the_interval_holds_the_estimate_and_is_no_wider_than_wilsons(data):
     low, high = interval(right, images, population)
     wilson = binomtest(right, images).proportion_ci(method="wilson")
     assert 0 <= low <= right / images <= high <= 1 and high - low <= wilson.high - wilson.low + 1e-12
+
+
+@given(st.data())
+def test_the_hypergeometric_tail_is_scipys(data):
+    population = data.draw(st.integers(1, 100_000))
+    marked, drawn = data.draw(st.integers(0, population)), data.draw(st.integers(1, min(population, 2000)))
+    found = drawn * marked // population + data.draw(st.integers(-9, 9))
+    expected = hypergeom.sf(found - 1, population, marked, drawn)
+    assert chance_of_at_least(found, drawn, marked, population) == pytest.approx(expected, abs=1e-9)
 
 
 @pytest.mark.parametrize("population", [120, 420, 994, 5000])

@@ -1,6 +1,7 @@
 import csv
 import json
 import shutil
+from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
@@ -77,3 +78,13 @@ def test_labels_that_trained_a_run_never_score_it(run, domains, tmp_path):
     assert not set(paths_in(trained.path / "to_audit.csv")) & set(paths_in(run.path / "to_audit.csv"))
     with pytest.raises(InputError, match="was trained on the labels"):
         heads.audit(trained, labels)
+
+
+def test_a_released_run_gets_a_sample_and_can_be_audited(tmp_path):
+    folder = shutil.copytree(Path(__file__).parent.with_name("format-1"), tmp_path / "run")
+    paths = paths_in(heads.audit(folder).to_fill)
+    assert sorted(paths) == sorted(paths_in(folder / "predictions.csv"))
+    featcache.write_csv(folder / "to_audit.csv", ("path", "label"), [(path, "(none)") for path in paths])
+    audited = heads.audit(folder, folder / "to_audit.csv")
+    assert audited.run.is_whole and audited.run.record["trust"]["accuracy_range"] == [25, 25]
+    assert audited.to_fill is None and heads.report(folder).exists()

@@ -1,0 +1,1 @@
+"""`heads review`: the local page for labelling and auditing."""
