@@ -165,6 +165,7 @@ WITHOUT = {
     "Prototype self-training": {(committee.Vote, "outcome"): property(lambda vote: vote.kernel)},
     "Sinkhorn scaling": {(committee, "EVENING"): 0},
     "The prior on class shares": {(committee, "PRIOR_SLOPE"): 0},
+    "The probe's share of the vote": {(adaptation, "PROBE_WEIGHT"): 0},
     "Answering as the probe": {(checks.Witnesses, "failure"): None},
 }
 
@@ -221,13 +222,13 @@ def constants(backbone, seeds):
         ]
 
         signs, real = [], novelty.signs_of_new_classes
-        record = {(novelty, "signs_of_new_classes"): lambda match: signs.append(real(match)) or signs[-1]}
+        record = {(novelty, "signs_of_new_classes"): lambda *given: signs.append(real(*given)) or signs[-1]}
         shipped = [run_with(record, case, None) for case in cases]
-        signs, refitted = np.array(signs)[:, :-1], list(shipped)
+        signs, refitted = np.array(signs), list(shipped)
         for family in {case.family for case, wanted in zip(cases, six, strict=True) if wanted}:
             train, scale = families != family, signs.std(0)
-            model = LogisticRegression(class_weight="balanced").fit(signs[train] / scale, is_open[train])
-            weights = {(novelty, "EVIDENCE"): (*model.coef_[0] / scale, model.intercept_[0] + novelty_bias())}
+            model = LogisticRegression(C=2).fit(signs[train] / scale, is_open[train])
+            weights = {(novelty, "EVIDENCE"): (*model.coef_[0] / scale, model.intercept_[0])}
             for place in np.flatnonzero(~train & (natural | closed)):
                 refitted[place] = run_with(weights, cases[place], None)
         for name, chosen, metric in (("natural, HOS", natural, "hos"), ("closed, accuracy", closed, "accuracy")):
@@ -248,10 +249,6 @@ def constants(backbone, seeds):
         ]
 
     print_table(["Constants", "Figure", "As shipped", "Left out"], rows())
-
-
-def novelty_bias():
-    return 0.0
 
 
 def main():

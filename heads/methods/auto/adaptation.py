@@ -1,7 +1,7 @@
 """Adapting without target labels: from a task to a `Labelling`, with the evidence on how far to trust it."""
 
-from dataclasses import dataclass
-from typing import Any, Protocol
+from dataclasses import dataclass, replace
+from typing import Any, Protocol, Self
 
 import torch
 from torch import Tensor
@@ -23,7 +23,8 @@ from .sample import Sample, sample_of, through_axes, without_near_copies
 from .space import flattening, origins
 
 FLATTENING = 0.3
-FEWEST_ROWS = 5
+PROBE_WEIGHT = 0.3
+"""The probe's share of the vote. It makes no use of the target, so it cannot go astray with the others."""
 NAMES_IN_SOURCE = 1.0
 NAMES_IN_TARGET = 1.5
 """Nats for a deviation of the names' scores."""
@@ -55,83 +56,113 @@ class Adapted:
     notes: dict[str, Any]
 
 
+@dataclass(frozen=True)
+class _Aligned:
+    """A sample's rows, each domain about its own origin and partly whitened, and how they were brought there."""
+
+    source: Tensor
+    target: Tensor
+    source_origin: Tensor
+    target_origin: Tensor
+    flatten: Tensor
+
+    @classmethod
+    def of(cls, sample: Sample, classes: int) -> Self:
+        source_origin, target_origin = origins(sample.source, sample.labels, sample.target, classes)
+        source, target = sample.source - source_origin, sample.target - target_origin
+        flatten = flattening(source, target, power=FLATTENING)
+        return cls(source @ flatten, target @ flatten, source_origin, target_origin, flatten)
+
+    def moved(self, shift: Tensor) -> Self:
+        origin = self.target_origin + torch.linalg.solve(self.flatten, shift)
+        return replace(self, target=self.target - shift, target_origin=origin)
+
+
 def adapt(task: Task, settings: Settings, seed: int) -> Adapted:
     generator, classes = torch.Generator().manual_seed(seed), task.classes
-    neighbours, runs = settings.neighbours, settings.runs
-    sample = sample_of(task, settings.rows, settings.dimensions, generator)
-    source_names, target_names, weights = _names(task, sample)
+    sample, name_bias, decided_source, name_weight = _prepared(task, settings, generator)
+    rows = _Aligned.of(sample, classes)
+    graph = NeighbourGraph(normalize(rows.target), settings.neighbours, classes)
 
-    labels, decided = sample.labels, 1.0
-    if (labels < 0).any():
-        spread = label_source(sample.source, labels, NAMES_IN_SOURCE * source_names, neighbours, runs, generator)
-        labels, decided = spread.argmax(1), checks.decided_share(spread)
-
-    source_size = len(labels)
-    if task.names is not None and weights.any():
-        sample, labels = with_names(sample, labels, task.names, weights)
-
-    distinct = without_near_copies(sample.target, sample.source, labels, classes)
-    source_origin, target_origin = origins(sample.source, labels, sample.target[distinct], classes)
-    source, target = sample.source - source_origin, sample.target[distinct] - target_origin
-    flatten = flattening(source, target, power=FLATTENING)
-    source, target = source @ flatten, target @ flatten
-    graph = NeighbourGraph(normalize(target), neighbours, classes)
-
-    # An image or two a class say too little of where a class lies to move the origin, or to tell if classes are new.
-    has_enough = source_size >= FEWEST_ROWS * classes
-    name_bias = NAMES_IN_TARGET * graph.propagate(target_names[distinct], 0.8)
-    match = match_classes(source, labels, target, graph, name_bias, move_origin=has_enough)
-    new_classes = novelty.evidence_of_new_classes(match) if has_enough else 0.5
-    has_new_classes = task.open_set is True or (task.open_set is None and new_classes > 0.5)
-    unknown = None if task.open_set is False else novelty.unknown_logits(match, has_new_classes, settings.likeness)
+    has_enough = checks.has_enough(sample, classes)
+    bias = graph.propagate(name_bias, 0.8)
+    match = match_classes(rows.source, sample.labels, rows.target, graph, bias, move_origin=has_enough)
+    verdict = novelty.judge(match, sample, rows.source, rows.target) if has_enough else novelty.CANNOT_TELL
+    unknown = verdict.unknown_logits(match, task.open_set, settings.likeness)
 
     # Rows of new classes would drag the known ones' prototypes their way, so they take no part in the vote.
-    probabilities, known = one_hot(match.labels, classes), torch.ones_like(match.labels, dtype=torch.bool)
-    if has_new_classes and unknown is not None and (unknown <= 0).any():
-        known, target = unknown <= 0, target - match.shift
-        target_origin = target_origin + torch.linalg.solve(flatten, match.shift)
-        graph = NeighbourGraph(normalize(target[known]), neighbours, classes)
-    source, target = normalize(source), normalize(target)
-    vote = label_target(Domains(source, labels, target[known], graph, classes), runs, generator)
-    probabilities[known] = vote.outcome
-
+    known = torch.ones_like(match.labels, dtype=torch.bool)
+    if unknown is not None and verdict.has_new_classes(task.open_set) and (unknown <= 0).any():
+        known, rows = unknown <= 0, rows.moved(match.shift)
+        graph = NeighbourGraph(normalize(rows.target[known]), settings.neighbours, classes)
+    domains = Domains(normalize(rows.source), sample.labels, normalize(rows.target[known]), graph, classes)
+    vote = label_target(domains, settings.runs, generator)
     probe = baseline_probe(task)
-    target_rows = sample.target_rows[distinct]
-    answers, reduced = vote.outcome.argmax(1), sample.target[distinct]
-    witnesses = checks.Witnesses(
-        adapted=answers,
-        kernel=vote.kernel.argmax(1),
-        prototype=vote.prototype.argmax(1),
-        unadapted=vote.unadapted.argmax(1),
-        matched=match.labels[known],
-        probe=in_blocks(lambda block: probe(task.target[block]).argmax(1), target_rows[known]),
-        classes=classes,
-        cluster_agreement=checks.cluster_agreement(reduced[known], answers),
-        class_spread=checks.class_spread(sample.source, labels, reduced[known], classes),
-        reverse_accuracy=checks.reverse_accuracy(sample.source, labels, reduced[known], answers),
-    )
-    error = estimate.error_of(witnesses, decided)
+    probed = in_blocks(lambda block: probe(task.target[block]), sample.target_rows[known])
+    probabilities = one_hot(match.labels, classes)
+    probabilities[known] = torch.lerp(vote.outcome, probed, PROBE_WEIGHT)
+
+    witnesses = checks.witnesses(sample, known, probabilities, vote, match.labels, probed)
+    if witnesses.failure and task.open_set is None:
+        verdict = verdict.unreliable()
+        unknown = verdict.unknown_logits(match, None, settings.likeness)
+    error = estimate.error_of(witnesses, decided_source)
     rejected = 0.0 if unknown is None else (unknown > 0).float().mean().item()
-    notes = estimate.without_labels(witnesses, error, rejected, new_classes, task.open_set) | {
-        "weight_of_names": None if task.names is None else weights.mean().item(),
-        "signs": novelty.signs_of_new_classes(match),
-        "adapted_on": {"source": source_size, "target": len(target)},
+    notes = estimate.without_labels(witnesses, error, rejected, verdict, task.open_set) | {
+        "weight_of_names": name_weight,
+        "adapted_on": {"source": len(sample.source_rows), "target": len(sample.target)},
     }
-    metric = class_metric(torch.cat([source, target[known]]), torch.cat([labels, answers]), classes, 1.0)
-    axes = sample.axes @ flatten @ metric
-    labelling = Labelling(
-        embed=projection(sample.axes @ target_origin, axes),
-        embed_source=projection(sample.axes @ source_origin, axes),
+    labelling = _labelling(sample, rows, known, probabilities, unknown, 1 - error)
+    centres = _class_centres(task, sample, rows)
+    answering = probe if witnesses.failure else None
+    return Adapted(labelling, sample.source_rows, sample.target_rows, centres, answering, notes)
+
+
+def _prepared(task: Task, settings: Settings, generator: torch.Generator) -> tuple[Sample, Tensor, float, float | None]:
+    """A sample whose source is all labelled and whose target has no near-copies; the names' (n_target, classes) nats
+    for that target; the share of the source whose labels are not in doubt; and the names' mean weight."""
+    sample = sample_of(task, settings.rows, settings.dimensions, generator)
+    source_names, target_names, weights = _names(task, sample)
+    decided = 1.0
+    if (sample.labels < 0).any():
+        bias = NAMES_IN_SOURCE * source_names
+        spread = label_source(sample.source, sample.labels, bias, settings.neighbours, settings.runs, generator)
+        sample, decided = replace(sample, labels=spread.argmax(1)), checks.decided_share(spread)
+    if task.names is not None and weights.any():
+        sample = with_names(sample, task.names, weights)
+    distinct = without_near_copies(sample.target, sample.source, sample.labels, task.classes)
+    sample = replace(sample, target=sample.target[distinct], target_rows=sample.target_rows[distinct])
+    weight = None if task.names is None else weights.mean().item()
+    return sample, NAMES_IN_TARGET * target_names[distinct], decided, weight
+
+
+def _labelling(
+    sample: Sample, rows: _Aligned, known: Tensor, probabilities: Tensor, unknown: Tensor | None, accuracy: float
+) -> Labelling:
+    """What was found, in the space that best separates the classes of both domains."""
+    source, target = normalize(rows.source), normalize(rows.target)
+    labels = torch.cat([sample.labels, probabilities[known].argmax(1)])
+    metric = class_metric(torch.cat([source, target[known]]), labels, probabilities.shape[1], shrinkage=1.0)
+    axes = sample.axes @ rows.flatten @ metric
+    return Labelling(
+        embed=projection(sample.axes @ rows.target_origin, axes),
+        embed_source=projection(sample.axes @ rows.source_origin, axes),
         source=normalize(source @ metric),
-        labels=labels,
+        labels=sample.labels,
         target=normalize(target @ metric),
         probabilities=probabilities,
         unknown=unknown,
-        accuracy=1 - error,
+        accuracy=accuracy,
     )
-    common = normalize(task.target[target_rows[:1024]]).mean(0) - sample.axes @ sample.target[distinct[:1024]].mean(0)
-    centres = common + (class_means(sample.source, labels, classes) - source_origin + target_origin) @ sample.axes.T
-    return Adapted(labelling, sample.source_rows, target_rows, centres, probe if witnesses.failure else None, notes)
+
+
+def _class_centres(task: Task, sample: Sample, rows: _Aligned) -> Tensor:
+    first = slice(1024)
+    outside_axes = normalize(task.target[sample.target_rows[first]]).mean(0) - sample.axes @ sample.target[first].mean(
+        0
+    )
+    means = class_means(sample.source, sample.labels, task.classes)
+    return outside_axes + (means - rows.source_origin + rows.target_origin) @ sample.axes.T
 
 
 def _names(task: Task, sample: Sample) -> tuple[Tensor, Tensor, Tensor]:

@@ -11,15 +11,24 @@ from ...numerics.graph import neighbour_agreement
 from ...numerics.logistic import logistic_regression
 from ...numerics.scatter import class_metric
 from ...task import class_means
-from .committee import unevenness
+from .committee import Vote, unevenness
+from .sample import Sample
 
 LEAST_SPREAD = 0.48
 """Below this `class_spread` the target does not vary as the source's classes do, so its mean is no origin for them."""
 FIRM_CLUSTERS = 0.8
 """Unless its answers follow its clusters this well: a large shift also narrows a target that holds every class."""
+FIRM_WITH_FEW = 0.6
+"""The same for a source of names or of an image or two a class, beside which every target looks narrow."""
 LEAST_REVERSE = 0.45
 """Below this `reverse_accuracy`, answers that also differ from the probe's on most images have gone astray."""
-_CHECKED_ROWS = 3000
+CHECKED_ROWS = 3000
+FEWEST_ROWS = 5
+
+
+def has_enough(sample: Sample, classes: int) -> bool:
+    """An image or two a class say too little of where a class lies, or how wide it is, to measure a target by."""
+    return len(sample.source_rows) >= FEWEST_ROWS * classes
 
 
 def class_spread(source: Tensor, labels: Tensor, target: Tensor, classes: int) -> float:
@@ -37,7 +46,7 @@ def reverse_accuracy(source: Tensor, labels: Tensor, target: Tensor, answers: Te
 
     Each class weighs as much as it has answers.
     """
-    target, answers = target[:_CHECKED_ROWS], answers[:_CHECKED_ROWS]
+    target, answers = target[:CHECKED_ROWS], answers[:CHECKED_ROWS]
     present, numbers = answers.unique(return_inverse=True)
     weight, bias = logistic_regression(target, numbers, len(present), c=10.0)
     right = present[(source @ weight.T + bias).argmax(1)] == labels
@@ -47,11 +56,8 @@ def reverse_accuracy(source: Tensor, labels: Tensor, target: Tensor, answers: Te
 
 def cluster_agreement(target: Tensor, answers: Tensor) -> float:
     """Cohen's kappa between rows' answers and their five neighbours': low where answers cut through a cluster."""
-    rows = normalize(target - target.mean(0))
-    return (
-        neighbour_agreement(answers[:_CHECKED_ROWS], nearest(rows[:_CHECKED_ROWS], rows[:_CHECKED_ROWS], 6)[1][:, 1:])
-        / 100
-    )
+    rows = normalize(target - target.mean(0))[:CHECKED_ROWS]
+    return neighbour_agreement(answers[:CHECKED_ROWS], nearest(rows, rows, 6)[1][:, 1:]) / 100
 
 
 def decided_share(probabilities: Tensor) -> float:
@@ -62,29 +68,26 @@ def decided_share(probabilities: Tensor) -> float:
 
 @dataclass(frozen=True)
 class Witnesses:
-    """The (n,) answers of unlike classifiers for the rows taken as known, and three checks on the adapted ones."""
+    """The (n,) answers of unlike classifiers for the rows taken as known, and checks on the self-trained ones."""
 
     adapted: Tensor
-    kernel: Tensor
-    prototype: Tensor
-    unadapted: Tensor
     matched: Tensor
     probe: Tensor
     classes: int
+    agreement_of_runs: float
+    agreement_with_probe: float
     cluster_agreement: float
     class_spread: float
+    has_enough: bool
     reverse_accuracy: float
-
-    @property
-    def agreement_of_runs(self) -> float:
-        return (self.kernel == self.prototype).float().mean().item()
 
     @property
     def failure(self) -> str | None:
         """Why the adapted answers are not to be used, if they are not."""
-        if self.reverse_accuracy < LEAST_REVERSE and (self.adapted == self.probe).float().mean() < 0.5:
+        if self.reverse_accuracy < LEAST_REVERSE and self.agreement_with_probe < 0.5:
             return "its answers contradict the source"
-        if self.class_spread < LEAST_SPREAD and self.cluster_agreement < FIRM_CLUSTERS:
+        firm = FIRM_CLUSTERS if self.has_enough else FIRM_WITH_FEW
+        if self.class_spread < LEAST_SPREAD and self.cluster_agreement < firm:
             return "the target varies too little between the source's classes, as when nearly all of it is one class"
         return None
 
@@ -96,8 +99,19 @@ class Witnesses:
     def unevenness(self) -> float:
         return unevenness(self.answers, self.classes)
 
-    @property
-    def doubts(self) -> list[float]:
-        others = torch.stack([self.kernel, self.prototype, self.unadapted, self.matched, self.probe])
-        k, p, u, m, pr = (others != self.answers).float().mean(1).tolist()
-        return [k + p, 1 - self.cluster_agreement, u, m, pr, self.unevenness]
+
+def witnesses(sample: Sample, known: Tensor, found: Tensor, vote: Vote, matched: Tensor, probed: Tensor) -> Witnesses:
+    """`known`, the probabilities `found` and `matched` cover the sample's target; the others, its known rows."""
+    target, answers, classes = sample.target[known], found[known].argmax(1), found.shape[1]
+    return Witnesses(
+        adapted=answers,
+        matched=matched[known],
+        probe=probed.argmax(1),
+        classes=classes,
+        agreement_of_runs=vote.agreement,
+        cluster_agreement=cluster_agreement(target, vote.outcome.argmax(1)),
+        class_spread=class_spread(sample.source, sample.labels, target, classes),
+        has_enough=has_enough(sample, classes),
+        reverse_accuracy=reverse_accuracy(sample.source, sample.labels, target, vote.outcome.argmax(1)),
+        agreement_with_probe=(vote.outcome.argmax(1) == probed.argmax(1)).float().mean().item(),
+    )

@@ -24,9 +24,8 @@ CAUTION = 0.25
 
 @dataclass(frozen=True)
 class Vote:
-    """(n_target, classes) probabilities: from the source alone, and from each kind of run."""
+    """(n_target, classes) probabilities: from each kind of run."""
 
-    unadapted: Tensor
     kernel: Tensor
     prototype: Tensor
 
@@ -52,7 +51,7 @@ def spread_settings(runs: int, generator: torch.Generator) -> list[list[float]]:
 
 def label_target(domains: Domains, runs: int, generator: torch.Generator) -> Vote:
     """Set `runs` prototype runs against a kernel one, whose class shares keep them from filling absent classes."""
-    unadapted, kernel = kernel_training(domains, generator)
+    kernel = kernel_training(domains, generator)
     uneven = unevenness(kernel.argmax(1), domains.classes)
     prior = PRIOR_SLOPE * max(0.0, uneven - UNEVEN) * (kernel.sum(0) + 0.1).log()
     evening = EVENING * max(0.0, 1 - uneven / UNEVEN)
@@ -61,7 +60,7 @@ def label_target(domains: Domains, runs: int, generator: torch.Generator) -> Vot
         whitened = domains.through(flattening(domains.source, domains.target, power=power - 0.3))
         training = PrototypeTraining(0.03 * 25**shrinkage, anchor=2.0, smoothing=0.3 * smoothing, evening=evening)
         prototype += training.run(whitened, prior) / runs
-    return Vote(unadapted, kernel, prototype)
+    return Vote(kernel, prototype)
 
 
 def label_source(

@@ -48,8 +48,8 @@ def leave_one_out(rows: Tensor, targets: Tensor, other_sums: Tensor) -> Tensor:
     return (rows @ (other_sums + rows.T @ targets) - leverage * targets) / (1 - leverage)
 
 
-def kernel_training(domains: Domains, generator: torch.Generator) -> tuple[Tensor, Tensor]:
-    """The target's (n_target, classes) probabilities from the source alone, and after self-training.
+def kernel_training(domains: Domains, generator: torch.Generator) -> Tensor:
+    """The target's (n_target, classes) probabilities after self-training.
 
     Each round predicts every target row from the source and all the *other* target rows, so that no row
     confirms its own label. For ridge regression that costs no more than the fit.
@@ -65,12 +65,11 @@ def kernel_training(domains: Domains, generator: torch.Generator) -> tuple[Tenso
         return (SHARPNESS * scores / scores.amax(1).mean().clamp(min=1e-9)).softmax(1)
 
     root = ridge_root(products, FIRST_RIDGE)
-    first = domains.voted(as_probabilities(target @ (root @ (root.T @ sums)), counts))
+    probabilities = domains.voted(as_probabilities(target @ (root @ (root.T @ sums)), counts))
     root = ridge_root(products + target.T @ target, RIDGE)
     target, sums = target @ root, root.T @ sums
-    probabilities = first
     for _ in range(ROUNDS):
         scores = leave_one_out(target, probabilities, sums)
         fresh = domains.voted(as_probabilities(scores, counts + probabilities.sum(0)))
         probabilities = (probabilities + fresh) / 2
-    return first, probabilities
+    return probabilities

@@ -11,6 +11,7 @@ from ...numerics.confidence import most_of_each_class
 from ...numerics.graph import NeighbourGraph
 from ...numerics.scatter import class_metric, one_hot
 from ...task import class_means
+from .checks import CHECKED_ROWS
 
 VOTES = 12
 """The nearest target rows that each source row votes for, where classes have some fifty rows in each domain."""
@@ -38,10 +39,9 @@ class Match:
     """A row's cosine to its class, where the class's core has 1."""
     votes: Tensor
     """The votes of all classes for a row, where an average row has 1."""
-    margin: Tensor
-    """By how much a row is nearer to its class and that class's core than to any other, in cosines."""
-    length: Tensor
-    """A row's squared length after averaging with its neighbours, as a share of the mean before: high in a cluster."""
+    classes: int
+    support: float
+    """The share of the rows' three nearest source rows that are of the class that they were matched to."""
     reach: float
     """The cosine between a class's core in the target and its source mean. It falls as the shift grows."""
     shift: Tensor
@@ -78,14 +78,13 @@ def match_classes(
     margin = scores.gather(1, winners[:, None])[:, 0] - scores.scatter(1, winners[:, None], -2).amax(1)
     mean_reach = (presence @ reach).item()
     likeness = to_class / (reach[winners] * mean_reach).clamp(min=1e-2).sqrt()
-    centred = (target - target.mean(0)) @ metric
-    length = graph.propagate(centred, SMOOTHING).square().sum(1) / centred.square().sum(1).mean().clamp(min=1e-12)
     to_core = (rows * core_means[winners]).sum(1)
-    signs = torch.stack([(won.sum(1) + FEW_VOTES).log(), to_class, margin, to_core, likeness, votes.sum(1), length], 1)
+    signs = torch.stack([(won.sum(1) + FEW_VOTES).log(), to_class, margin, to_core, likeness, votes.sum(1)], 1)
     signs = graph.propagate(signs, 0.9, steps=20)
     familiarity = _standardised(_standardised(signs[:, :4]) @ signs.new_tensor(SIGN_WEIGHTS))
-    _, _, margin, _, likeness, all_votes, length = signs.T
-    return Match(winners, familiarity, likeness, all_votes, margin, length, mean_reach, shift)
+    closest = nearest(normalize((target[:CHECKED_ROWS] - shift) @ metric), voters, 3)[1]
+    support = (labels[closest] == winners[:CHECKED_ROWS, None]).float().mean().item()
+    return Match(winners, familiarity, signs[:, 4], signs[:, 5], classes, support, mean_reach, shift)
 
 
 def _votes(voters: Tensor, labels: Tensor, rows: Tensor, graph: NeighbourGraph, classes: int) -> Tensor:

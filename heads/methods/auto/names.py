@@ -37,15 +37,15 @@ def name_weights(scores: Tensor, labels: Tensor) -> Tensor:
     return ramp(auroc.mean().item(), *AGREEMENT) * ((auroc - 0.5) / (AGREEMENT[1] - 0.5)).clamp(0, 1)
 
 
-def with_names(sample: Sample, labels: Tensor, names: Tensor, weights: Tensor) -> tuple[Sample, Tensor]:
-    """The sample and its source's labels, with `NAME_ROWS` more source rows a class that lean towards its name.
+def with_names(sample: Sample, names: Tensor, weights: Tensor) -> Sample:
+    """The sample, with `NAME_ROWS` more source rows a class that lean towards its name.
 
     They count where a class has only an image or two, and vanish among many. Texts lie apart from all images, so
     only their differences from one another are kept, at the scale of the differences between the classes' images.
     """
-    classes = len(names)
+    classes, labels = len(names), sample.labels
     means, texts = class_means(sample.source, labels, classes), (names - names.mean(0)) @ sample.axes
     texts = means.mean(0) + texts * ((means - means.mean(0)).norm() / texts.norm().clamp(min=1e-9))
     rows = torch.lerp(means, texts, weights[:, None]).repeat(NAME_ROWS, 1)
     numbers = torch.arange(classes, device=labels.device).repeat(NAME_ROWS)
-    return dataclasses.replace(sample, source=torch.cat([sample.source, rows])), torch.cat([labels, numbers])
+    return dataclasses.replace(sample, source=torch.cat([sample.source, rows]), labels=torch.cat([labels, numbers]))
