@@ -27,7 +27,6 @@ BATCH, NEW = 100, 25
 RUNS = 12
 """For each task. Each has its own split, and gives one batch without the new class and one with."""
 FIRST_SEED = 100
-"""The margins were chosen on other splits."""
 SMALLEST_TARGET = 60
 
 

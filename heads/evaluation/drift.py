@@ -22,7 +22,7 @@ FEWEST = 20
 
 LEVELS = {"features": 0.02, "confidence": 0.002, "class_shares": 0.005, "rejections": 0.002}
 """The p-value up to which each signal is significant."""
-SMALLEST_EFFECTS = {"features": 0.2, "confidence": 0.6, "class_shares": 0.25, "rejections": 0.15}
+SMALLEST_EFFECTS = {"features": 0.25, "confidence": 0.8, "class_shares": 0.25, "rejections": 0.15}
 
 _PERMUTATIONS = 999
 _AXES = 64
