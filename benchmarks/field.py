@@ -161,6 +161,7 @@ WITHOUT = {
     "Partial whitening": {(adaptation, "FLATTENING"): 0},
     "Moving the origin to the cores": {(matching, "ORIGIN_STEPS"): 0},
     "Votes in familiarity": {(matching, "SIGN_WEIGHTS"): (0, *matching.SIGN_WEIGHTS[1:])},
+    "Clusters competing with classes": {(novelty, "compete"): lambda _, *found: found},
     "Kernel self-training": {(committee.Vote, "outcome"): property(lambda vote: vote.prototype)},
     "Prototype self-training": {(committee.Vote, "outcome"): property(lambda vote: vote.kernel)},
     "Sinkhorn scaling": {(committee, "EVENING"): 0},

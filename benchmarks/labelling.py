@@ -103,15 +103,16 @@ def measure(pair, backbone, seed):
 
 
 def foreign_images(backbone):
-    """The percentage of blood smears that a waste model rejects, before and after labels add classes to it."""
+    """The percentage of other collections that a waste model rejects, before and after labels add classes to it."""
     source, target = (cache(domain, backbone) for domain in FIELD["waste"][0])
-    smears = torch.from_numpy(cache("blood-jtsc", backbone).features())
     added = {row: name for name in ("wood", "textile") for row in np.flatnonzero(np.array(target.labels) == name)[:3]}
-    for result in (
-        solved(source, target, labels, 0) for labels in ({}, added, dict(list(enumerate(target.labels))[::6]))
-    ):
-        with torch.no_grad():
-            yield 100 * (heads.answer(result.classifier(smears), result.task.classes).labels < 0).float().mean().item()
+    results = [solved(source, target, labels, 0) for labels in ({}, added, dict(list(enumerate(target.labels))[::6]))]
+    for family, ((domain, _), _) in FIELD.items():
+        if family != "waste":
+            rows = torch.from_numpy(cache(domain, backbone).features())
+            with torch.no_grad():
+                answers = [heads.answer(result.classifier(rows), result.task.classes).labels for result in results]
+            yield [domain, *(100 * (labels < 0).float().mean().item() for labels in answers)]
 
 
 def main():
@@ -130,9 +131,7 @@ def main():
 
     runs = [f"{name}, {total}" for name in ("auto", "Prototype", "One in ten wrong") for total in TOTALS]
     print_table(["Task", *runs, "Wrong labels doubted, %", "Right labels doubted", "Range holds, %"], rows())
-    print_table(
-        ["Smears rejected, %: no labels", "Two classes added", "94 labels"], [list(foreign_images(options.backbone))]
-    )
+    print_table(["Rejected, %", "No labels", "Two classes added", "94 labels"], foreign_images(options.backbone))
 
 
 if __name__ == "__main__":

@@ -26,7 +26,7 @@ def _accuracy_range(result: Result) -> list[float]:
     model, task = result.classifier, result.task
     if "accuracy_range" not in model.notes:
         task = result.problem.task().to(task.device)
-        model = fit(_REFERENCE, task)
+        model = fit(_REFERENCE, result.problem.for_fitting(task, _REFERENCE.input_layer))
     places = torch.from_numpy(result.problem.given[:_COMPARED_ROWS] < 0).nonzero()[:, 0]
     expected = answer(in_blocks(model, task.target[places.to(task.device)]).cpu(), task.classes).labels
     differing = 100 * (result.answers.labels[places] != expected).sum().item() / max(1, len(places))

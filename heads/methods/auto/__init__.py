@@ -17,7 +17,7 @@ from ...settings import Between, setting
 from ...task import Task, in_blocks
 from . import correction, estimate
 from .adaptation import Adapted, adapt
-from .readout import FRINGE_ROWS, Labelling, fringe_of, read_out
+from .readout import FRINGE_ROWS, Labelling, read_out
 
 _latest: dict[object, tuple[Adapted, Classifier]] = {}
 """The last label-free result. Someone who labels image after image asks for the same one each time."""
@@ -98,6 +98,4 @@ def _label_free(task: Task) -> tuple[Task, Tensor]:
 def _classifier(task: Task, found: Labelling, rows: Tensor, centres: Tensor, probe: Classifier | None) -> Classifier:
     """`rows` are the task's target rows that `found` holds."""
     accepted = rows if found.unknown is None or (found.unknown > 0).all() else rows[found.unknown <= 0]
-    features = task.target[accepted[:FRINGE_ROWS]]
-    fringe = None if found.unknown is None else fringe_of(features, centres)
-    return read_out(found, features, fringe, probe).to(task.device)
+    return read_out(found, task.target[accepted[:FRINGE_ROWS]], centres, probe).to(task.device)

@@ -106,6 +106,8 @@ def adapt(task: Task, settings: Settings, seed: int) -> Adapted:
     if witnesses.failure and task.open_set is None:
         verdict = verdict.unreliable()
         unknown = verdict.unknown_logits(match, None, settings.likeness)
+    elif unknown is not None and not known.all():
+        probabilities, unknown = novelty.compete(normalize(rows.target), probabilities, unknown)
     error = estimate.error_of(witnesses, decided_source)
     rejected = 0.0 if unknown is None else (unknown > 0).float().mean().item()
     notes = estimate.without_labels(witnesses, error, rejected, verdict, task.open_set) | {

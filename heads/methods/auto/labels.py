@@ -24,6 +24,10 @@ SHRINKAGE = 0.5
 CONTRADICTION = 0.6
 """A label looks wrong where the other labels prefer another class by this margin."""
 DOUBTED_RIDGE = 3.0
+REACH = 0.3
+"""A rejected row stays rejected unless a labelled one is within this cosine: naming one new class names no other."""
+STILL_UNKNOWN = 0.25
+"""The margin by which it does."""
 
 
 @dataclass(frozen=True)
@@ -55,6 +59,9 @@ def learn_from_labels(rows: Tensor, labels: Tensor, prior: Tensor, neighbours: i
         if not number:
             trust = _trust(_inverse(kernel[:count], RIDGE), prior[:count], wanted)
             mean = prior * trust
+            unexplained = (
+                (prior.argmax(1) == columns - 1) & (prior[:, -1] > 0) & ((points @ points[:count].T).amax(1) < REACH)
+            )
             doubted = _contradicted(_inverse(kernel[:count], RIDGE), wanted - mean[:count], labels)
         inverse = _inverse(kernel[:count], torch.where(doubted >= 0, DOUBTED_RIDGE, RIDGE))
         scores = graph.propagate(mean + kernel @ (inverse @ (wanted - mean[:count])), 0.3)
@@ -62,6 +69,7 @@ def learn_from_labels(rows: Tensor, labels: Tensor, prior: Tensor, neighbours: i
             best = scores.topk(2)
             answers = most_confident(best.values[:, 0] - best.values[:, 1], best.indices[:, 0], CONFIDENT_SHARE)
             metric = class_metric(smoothed, answers, columns, SHRINKAGE)
+    scores[unexplained, -1] = scores[unexplained].amax(1) + STILL_UNKNOWN
     return Learned(scores, metric, doubted, trust[0].item())
 
 

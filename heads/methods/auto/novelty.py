@@ -7,6 +7,8 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from ...neighbours import nearest
+from ...numerics.kmeans import k_means
+from ...numerics.scatter import class_metric, one_hot
 from ...task import class_means
 from .checks import CHECKED_ROWS, class_spread, cluster_agreement
 from .matching import FEW_VOTES, Match
@@ -34,6 +36,10 @@ FOUND = (0.5, 0.7)
 """Rejecting starts at the first probability of new classes, a deviation below the cut, and is whole at the second."""
 DOUBT = 0.3
 """Without evidence of new classes, the probability of one that is left to the least familiar rows."""
+COMPETING_ROUNDS = 4
+MOST_CLUSTERS = 256
+OVERTURNED = 1.0
+"""The logit, either way, of a row for which `compete` overturns the first answer."""
 REACH = (0.4, 0.65)
 SEPARATION = (0.4, 0.6)
 SPREAD = (0.1, 0.25)
@@ -106,3 +112,24 @@ def signs_of_new_classes(match: Match, target: Tensor) -> list[float]:
         to_class[high].mean() - to_class[low].mean(),
     ]
     return torch.stack(signs).tolist()
+
+
+def compete(target: Tensor, probabilities: Tensor, unknown: Tensor) -> tuple[Tensor, Tensor]:
+    """The (n, classes) `probabilities` and (n,) `unknown` logits of (n, dim) unit rows, after a second look.
+
+    The rejected rows are clustered, and the clusters compete with the classes for every row, in a metric learned from
+    both. So the border comes to lie between clusters, which a cut of familiarity does not see.
+    """
+    classes, rejected = probabilities.shape[1], unknown > 0
+    if rejected.sum() < 2 or rejected.all():
+        return probabilities, unknown
+    rows = target[rejected]
+    clusters = min(len(rows), MOST_CLUSTERS, max(2, classes * len(rows) // (len(target) - len(rows))))
+    groups = probabilities.argmax(1)
+    groups[rejected] = classes + k_means(rows, rows[:clusters], spherical=True)[0]
+    for _ in range(COMPETING_ROUNDS):
+        rows = normalize(target @ class_metric(target, groups, classes + clusters, shrinkage=1.0))
+        groups = (rows @ normalize(class_means(rows, groups, classes + clusters)).T).argmax(1)
+    admitted, expelled = rejected & (groups < classes), ~rejected & (groups >= classes)
+    probabilities = torch.where(admitted[:, None], one_hot(groups.clamp(max=classes - 1), classes), probabilities)
+    return probabilities, unknown.masked_fill(admitted, -OVERTURNED).masked_fill(expelled, OVERTURNED)

@@ -18,8 +18,14 @@ LANDMARKS = 1024
 NARROWNESS = 3.0
 RIDGE = 0.1
 SOURCE_WEIGHT = 0.1
-FRINGE = (0.03, 0.6)
+FRINGE = (0.04, 0.65)
 """An image is foreign if it is less close than this quantile of known images, and than this share of their median."""
+FRINGE_SCORE = 0.33
+"""The weight of an image's best class score, beside its closeness."""
+FRINGE_ORIGIN = 0.1
+"""How far the middle is drawn to the source's classes, which matters where the target is mostly one of them."""
+FRINGE_SOURCE = 0.7
+"""What closeness to a source class counts for, where no image of the target bears it out."""
 FRINGE_CENTRES = 64
 FRINGE_ROWS = 4096
 _FRINGE_SLOPE = 40.0
@@ -48,30 +54,33 @@ class Labelling:
     """The share of the accepted rows that is thought right."""
 
 
-def read_out(found: Labelling, accepted: Tensor, fringe: nn.Module | None, probe: Classifier | None) -> Classifier:
+def read_out(found: Labelling, accepted: Tensor, class_centres: Tensor, probe: Classifier | None) -> Classifier:
     """A classifier that gives the target's rows about what was found, or with a `probe`, the classes that it gives.
 
-    Its mean confidence on the features `accepted` is `found.accuracy`. `fringe` is from `fringe_of`.
+    Its mean confidence on the features `accepted` is `found.accuracy`. `class_centres` are for `_closeness`.
     """
     width, classes = found.target.shape[1], found.probabilities.shape[1]
     regression = nn.Sequential(Columns(0, width), _regression(found))
-    aside = [fringe] if fringe else []
+    rejects = found.unknown is not None
+    aside = [_closeness(accepted, accepted, class_centres)] if rejects else []
     if probe:  # Less its softmax.
         aside.append(nn.Sequential(probe.embed, probe.head.get_submodule("0")))
     embed, embed_source = found.embed, found.embed_source
     if aside:
         columns = nn.Sequential(Concat(*aside), Affine(_ASIDE))
         embed, embed_source = Concat(embed, columns), Concat(embed_source, columns)
-    # The head's first layer gives: the classes' scores, unknown's, the fringe's logit, and the probe's logits.
+    # The head's first layer gives: the classes' scores, unknown's, closeness, and the probe's logits.
     scores = Concat(regression, nn.Sequential(Columns(width, width + 1 + classes), Affine(1 / _ASIDE)))
-    start = classes + 1 + bool(fringe) if probe else 0
+    start = classes + 1 + rejects if probe else 0
     class_scores = Columns(start, start + classes)
-    sharpness = _sharpness(in_blocks(nn.Sequential(embed, scores, class_scores), accepted), found.accuracy)
+    seen = in_blocks(nn.Sequential(embed, scores), accepted)
+    sharpness = _sharpness(class_scores(seen), found.accuracy)
     logits: nn.Module = nn.Sequential(class_scores, Affine(sharpness))
-    if fringe:
+    if rejects:
+        foreign = _fringe(seen[:, : classes + 2], accepted, class_centres)
         regressed = nn.Sequential(Columns(classes, classes + 1), Affine(2 * CERTAIN, -CERTAIN))
         # Set against the likeliest class, so that a row is rejected just where either logit is above 0.
-        unknown = Sum(nn.Sequential(logits, Max()), Largest(regressed, Columns(classes + 1, classes + 2)))
+        unknown = Sum(nn.Sequential(logits, Max()), Largest(regressed, foreign))
         logits = Concat(logits, unknown)
     return Classifier(embed, nn.Sequential(scores, logits, nn.Softmax(-1)), embed_source)
 
@@ -91,28 +100,34 @@ def _regression(found: Labelling) -> nn.Module:
     return features.layers(root @ (root.T @ sums))
 
 
-def fringe_of(known: Tensor, class_centres: Tensor) -> nn.Module:
-    """Layers from features to the (n, 1) log-odds that an image is unlike all that the run has seen.
+def _closeness(members: Tensor, accepted: Tensor, class_centres: Tensor) -> nn.Module:
+    """Layers from features to their (n, 1) cosine to the nearest cluster of `members` or of `class_centres`.
 
-    Regression knows only the new classes that the target held; this rejects those that turn up later. It measures
-    in the backbone's own space, since a foreign image differs most in directions that the learned one has dropped.
-    Closeness is the cosine, about the domain's middle, to the nearest of the (classes, dim) `class_centres` and of the
-    clusters of `known`, the features of accepted images. Its usual size is found on a half that made no clusters.
+    It measures about the domain's middle, and in the backbone's own space, since a foreign image differs most in
+    directions that the learned one has dropped.
     """
-    known = normalize(known)
-    origin = (known.mean(0) + class_centres.mean(0)) / 2
-    rows, classes = normalize(known - origin), normalize(class_centres - origin)
+    origin = torch.lerp(normalize(accepted).mean(0), class_centres.mean(0), FRINGE_ORIGIN)
+    rows = normalize(normalize(members) - origin)
+    clusters = k_means(rows, rows[: min(FRINGE_CENTRES, 1 + len(rows) // 4)], spherical=True)[1]
+    centres = torch.cat([clusters, FRINGE_SOURCE * normalize(class_centres - origin)])
+    return nn.Sequential(UnitLength(), Affine(1.0, -origin), UnitLength(), linear(centres), Max())
 
-    def centres_of(members: Tensor) -> Tensor:
-        count = min(FRINGE_CENTRES, 1 + len(members) // 4)
-        return torch.cat([k_means(members, members[:count], spherical=True)[1], classes])
 
+def _fringe(seen: Tensor, accepted: Tensor, class_centres: Tensor) -> nn.Module:
+    """Layers from the head's scores to the (n, 1) log-odds that an image is unlike all that the run has seen.
+
+    Regression knows only the new classes that the target held; this rejects those that turn up later, which are
+    close to nothing and score low for every class. `seen` are the `accepted` features' (n, classes + 2) scores.
+    The usual closeness is found on a half of them that made no clusters.
+    """
+    classes = seen.shape[1] - 2
+    best_score = nn.Sequential(Columns(0, classes), Max(), Affine(FRINGE_SCORE))
     limit = -2.0
-    if len(rows) >= _FEWEST_FOR_A_FRINGE:
-        closeness = (rows[1::2] @ centres_of(rows[::2]).T).amax(1)
-        limit = min(closeness.quantile(FRINGE[0]).item(), FRINGE[1] * closeness.median().item())
-    closest = nn.Sequential(UnitLength(), Affine(1.0, -origin), UnitLength(), linear(centres_of(rows)), Max())
-    return nn.Sequential(closest, Affine(-_FRINGE_SLOPE, _FRINGE_SLOPE * limit))
+    if len(accepted) >= _FEWEST_FOR_A_FRINGE:
+        usual = _closeness(accepted[::2], accepted, class_centres)(accepted[1::2]) + best_score(seen[1::2])
+        limit = min(usual.quantile(FRINGE[0]).item(), FRINGE[1] * usual.median().item())
+    belonging = Sum(Columns(classes + 1, classes + 2), best_score)
+    return nn.Sequential(belonging, Affine(-_FRINGE_SLOPE, _FRINGE_SLOPE * limit))
 
 
 def _sharpness(scores: Tensor, confidence: float) -> float:

@@ -178,6 +178,12 @@ def test_none_of_the_classes_teaches_rejection_and_a_new_class_does_not_end_it(t
     assert accuracy(answers(task, later.target), later_truth, classes=6) > 0.97
 
 
+def test_naming_one_new_class_leaves_another_rejected(task_of):
+    task, truth = task_of(FIVE, (*FIVE, 30, 30, 30), None, width=64)
+    task = with_given(task, truth.masked_fill((truth != 5) | (torch.arange(240) % 30 > 5), -1))
+    assert accuracy(answers(task), truth, classes=6) > 0.97
+
+
 def test_adapts_on_a_sample_of_a_large_task_and_keeps_its_rare_class(task_of):
     task, truth = task_of((400, 400, 2), (300, 300, 100))
     classifier = fit(AUTO.with_settings({"rows": 100}), task)
