@@ -121,6 +121,27 @@ def test_parts_add_up_to_the_whole_and_nothing_runs_twice(bench, tmp_path, monke
     assert len(list((tmp_path / "out/runs").iterdir())) == 2
 
 
+def test_a_part_that_starts_while_another_runs_is_not_refused(bench, tmp_path, monkeypatch):
+    whole, solve = bench(shots=1, out=tmp_path / "whole"), heads.solve_with_finetuning
+
+    def start_the_other(*given, **options):
+        monkeypatch.setattr("heads.benchmarking.scoring.solve_with_finetuning", solve)
+        assert not bench(shots=1, part=(2, 2)).record["complete"]
+        return solve(*given, **options)
+
+    monkeypatch.setattr("heads.benchmarking.scoring.solve_with_finetuning", start_the_other)
+    assert bench(shots=1, part=(1, 2)).markdown == whole.markdown
+
+
+def test_a_closed_set_table_does_not_let_auto_reject(bench, monkeypatch):
+    problems, solve = [], heads.solve_with_finetuning
+    monkeypatch.setattr(
+        "heads.benchmarking.scoring.solve_with_finetuning", lambda *a, **k: problems.append(a[0]) or solve(*a, **k)
+    )
+    bench(methods=["auto"], seeds=[0])
+    assert [problem.open_set for problem in problems] == [False, False]
+
+
 def test_fixed_lists_choose_the_shots(bench, tmp_path, monkeypatch):
     problems, solve = [], heads.solve_with_finetuning
     monkeypatch.setattr(
