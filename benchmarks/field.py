@@ -76,7 +76,13 @@ def summary(backbone, seeds):
 
 def group_of(one):
     case = one.case
-    if one.is_of_the_six and case.kind in ("closed", "natural", "one label a class", "names alone"):
+    if one.is_of_the_six and case.kind in (
+        "closed",
+        "natural",
+        "one label a class",
+        "one image a class",
+        "names alone",
+    ):
         return f"The six, {case.kind}"
     if (case.source, case.target) in OFFICE31 and case.kind in ("closed", "names alone"):
         return f"Office-31, {case.kind}"
@@ -151,6 +157,7 @@ def run_with(changes, case, flag):
         return case.run(flag)
 
 
+SMALL_SOURCES = ("names alone", "one image a class")
 WITHOUT = {
     "Nothing": {},
     "Names for the source's labels": {(adaptation, "NAMES_IN_SOURCE"): 0},
@@ -191,7 +198,7 @@ def ablation(backbone, seeds):
 
 def constants(backbone, seeds):
     """For each family, choose on the others, and score on it. Steel is not chosen on, since nothing works there."""
-    cases = [case for case in suite(backbone) if case.family != "steel" and case.kind not in ("names alone", "frames")]
+    cases = [case for case in suite(backbone) if case.family != "steel" and case.kind not in (*SMALL_SOURCES, "frames")]
     families = np.array([case.family for case in cases])
     is_open, six = (
         np.array([case.is_open for case in cases]),

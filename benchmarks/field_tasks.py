@@ -138,6 +138,13 @@ def _generator(case, seed):
     return np.random.default_rng([seed, len(case.truth), len(case.task.labels)])
 
 
+def one_image(case):
+    """The source of a case with one label a class loses its unlabelled images."""
+    kept = case.task.labels >= 0
+    task = dataclasses.replace(case.task, source_views=case.task.source_views[kept], labels=case.task.labels[kept])
+    return dataclasses.replace(case, kind="one image a class", task=task)
+
+
 def cut(case, seed):
     """The target keeps a third of its classes, and at least three."""
     kept = _generator(case, seed).permutation(case.task.classes)[: max(3, case.task.classes // 3)]
@@ -189,7 +196,8 @@ def suite(backbone, seed=0):
     yield from (closed(pair, backbone) for pair in (*FIELD["blood"], *FIELD["steel"], *SURF))
     yield from (natural(pair, backbone) for pair in (*SIX, *FIELD["steel"]))
     yield from (with_new_classes(pair, backbone, seed) for pair in (*SIX, *PHOTO_SKETCH, *OFFICE31[1::2]))
-    yield from (closed(pair, backbone, "one label a class", shots=1, split_seed=seed) for pair in SIX)
+    shots = [closed(pair, backbone, "one label a class", shots=1, split_seed=seed) for pair in SIX]
+    yield from (*shots, *map(one_image, shots))
     yield from (change(case, seed) for change in (cut, long_tailed, one_class, with_frames) for case in varied)
     if backbone == "siglip":
         yield from (from_names(pair, backbone) for pair in (*SIX, *(OFFICE31[number] for number in (0, 1, 2))))

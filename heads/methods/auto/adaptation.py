@@ -130,7 +130,7 @@ def _prepared(task: Task, settings: Settings, generator: torch.Generator) -> tup
         bias = NAMES_IN_SOURCE * source_names
         spread = label_source(sample.source, sample.labels, bias, settings.neighbours, settings.runs, generator)
         sample, decided = replace(sample, labels=spread.argmax(1)), checks.decided_share(spread)
-    if task.names is not None and weights.any():
+    if task.names is not None and weights.any() and not checks.has_enough(sample, task.classes):
         sample = with_names(sample, task.names, weights)
     distinct = without_near_copies(sample.target, sample.source, sample.labels, task.classes)
     sample = replace(sample, target=sample.target[distinct], target_rows=sample.target_rows[distinct])
