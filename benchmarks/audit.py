@@ -1,38 +1,35 @@
 """How often an audit's 95% interval covers the true accuracy: 1,000 simulated audits on each field task.
 
-python -m benchmarks.audit CACHES, where CACHES holds a cache for each field domain, named as blood-jtsc.
+python -m benchmarks.audit
 """
 
 import itertools
-import sys
-from pathlib import Path
 
 import numpy as np
 
-import featcache
 import heads
 from heads.evaluation.audit import measure, wilson
+
+from .field_tasks import FIELD, cache, of_classes
 
 AUDITS = 1000
 SIZES = (30, 100)
 
 
-def tasks(folder: Path):
-    """Each pair of a family's domains, both ways: on their shared classes, and as they are if that differs."""
-    for first, second in itertools.permutations(sorted(folder.iterdir()), 2):
-        if first.name.partition("-")[0] == second.name.partition("-")[0]:
-            pair = featcache.open_cache(first), featcache.open_cache(second)
-            shared = list(set(pair[0].classes) & set(pair[1].classes))
-            closed = [cache.subset(np.flatnonzero(np.isin(cache.labels, shared))) for cache in pair]
-            yield f"{first.name} > {second.name}, closed", heads.Inputs(*closed, open_set=False)
-            if pair[0].classes != pair[1].classes:
-                yield f"{first.name} > {second.name}, natural", heads.Inputs(*pair)
+def tasks():
+    """Each field task on SigLIP's features: on its shared classes, and as it is if that differs."""
+    for first, second in itertools.chain(*FIELD.values()):
+        source, target = cache(first, "siglip"), cache(second, "siglip")
+        closed = of_classes(source, target.classes), of_classes(target, source.classes)
+        yield f"{first} > {second}, closed", heads.Inputs(*closed, open_set=False)
+        if source.classes != target.classes:
+            yield f"{first} > {second}, natural", heads.Inputs(source, target)
 
 
-def main(folder: Path) -> None:
+def main() -> None:
     method, rng = heads.find_method("auto"), np.random.default_rng(0)
     print("| Task | Images | Accuracy |", *(f"Coverage, {size} labels | Width over Wilson's |" for size in SIZES))
-    for name, inputs in tasks(folder):
+    for name, inputs in tasks():
         problem = heads.load_problem(inputs, method)
         answers, classes = heads.solve(problem, method).answers.labels.numpy(), problem.classes
         labels = [problem.caches.target.labels[row] for row in problem.target_rows]
@@ -54,4 +51,4 @@ def main(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    main()

@@ -1,26 +1,24 @@
 """Drift on the field tasks: how often a batch of 100 raises the alarm, without and with a quarter of a new class.
 
-    python -m benchmarks.drift FOLDER [BACKBONE] [METHOD]
+    python -m benchmarks.drift [BACKBONE] [METHOD]
 
-FOLDER holds BACKBONE.FAMILY-DOMAIN.npz, as `featcache export` writes them. For each task, and each of the target's
-classes with 25 images that the source lacks, a run adapts to a random part of the target without that class. The
-batches are drawn from the rest. Where the source lacks no class, one is taken from both domains. The traffic signs
-come as several frames of each sign, so three files in a row stay together, as they would in next week's images.
+For each task, and each of the target's classes with 25 images that the source lacks, a run adapts to a random part of
+the target without that class. The batches are drawn from the rest. Where the source lacks no class, one is taken from
+both domains. The traffic signs come as several frames of each sign, so three files in a row stay together, as they
+would in next week's images.
 """
 
 import itertools
 import logging
 import sys
-import tempfile
-from pathlib import Path
 
 import numpy as np
 import torch
 
-import featcache
 import heads
 from heads.evaluation.drift import LEVELS, Sample, compare
 
+from .field_tasks import FIELD, cache
 from .harness import print_table
 
 BATCH, NEW = 100, 25
@@ -30,14 +28,14 @@ FIRST_SEED = 100
 SMALLEST_TARGET = 60
 
 
-def shuffled(cache, rows, rng):
-    frames = 3 if cache.path.name.startswith("signs") else 1
-    things = [list(thing) for _, thing in itertools.groupby(rows, lambda row: thing_of(cache, row, frames))]
+def shuffled(domain, rows, rng):
+    frames = 3 if domain.path.name.startswith("signs") else 1
+    things = [list(thing) for _, thing in itertools.groupby(rows, lambda row: thing_of(domain, row, frames))]
     return np.concatenate([things[place] for place in rng.permutation(len(things))])
 
 
-def thing_of(cache, row, frames):
-    return cache.labels[row], (row - cache.labels.index(cache.labels[row])) // frames
+def thing_of(domain, row, frames):
+    return domain.labels[row], (row - domain.labels.index(domain.labels[row])) // frames
 
 
 def trials(source, target, method):
@@ -64,11 +62,10 @@ def trials(source, target, method):
         yield drifts
 
 
-def table_rows(caches, method):
+def table_rows(backbone, method):
     everything = []
-    for source, target in itertools.permutations(caches, 2):
-        same_family = source.partition("-")[0] == target.partition("-")[0]
-        if same_family and (found := list(trials(caches[source], caches[target], method))):
+    for source, target in itertools.chain(*FIELD.values()):
+        if found := list(trials(cache(source, backbone), cache(target, backbone), method)):
             everything += found
             yield row(f"{source} → {target.partition('-')[2]}", found)
     yield row("All", everything)
@@ -80,13 +77,10 @@ def row(name, found):
     return name, len(found), *(100 * np.mean([drift.alarm for drift in drifts]) for drifts in (false, true)), *by_signal
 
 
-def main(folder, backbone="siglip", method="auto"):
+def main(backbone="siglip", method="auto"):
     logging.getLogger("heads").setLevel(logging.ERROR)
-    with tempfile.TemporaryDirectory() as scratch:
-        files = {file.stem.partition(".")[2]: file for file in sorted(Path(folder).glob(f"{backbone}.*-*.npz"))}
-        caches = {name: featcache.import_features(file, Path(scratch, name)) for name, file in files.items()}
-        header = ["Task", "Runs", "False alarms, %", "New class found, %", *LEVELS]
-        print_table(header, table_rows(caches, heads.find_method(method)))
+    header = ["Task", "Runs", "False alarms, %", "New class found, %", *LEVELS]
+    print_table(header, table_rows(backbone, heads.find_method(method)))
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
 """The review page: how clean its groups are, and how fast it opens and learns.
 
-python -m benchmarks.review groups CACHES    names groups by their true labels; CACHES is as for benchmarks.audit
-python -m benchmarks.review speed            on generated features, 768 wide in 20 classes, with 2,000 source rows
+python -m benchmarks.review groups    names groups by their true labels, on the field tasks
+python -m benchmarks.review speed     on generated features, 768 wide in 20 classes, with 2,000 source rows
 """
 
 import json
@@ -41,12 +41,12 @@ def label(url: str, places: list[int], name: str) -> None:
     assert not state["error"], state["error"]
 
 
-def groups(caches: Path, scratch: Path) -> None:
+def groups(scratch: Path) -> None:
     """A group gets its commonest class, and its other images are taken out. All images are scored."""
     print(
         "| Task | Group size | Taken out | Clean groups | Accuracy |", *(f"{count} groups |" for count in CHECKPOINTS)
     )
-    for number, (name, inputs) in enumerate(tasks(caches)):
+    for number, (name, inputs) in enumerate(tasks()):
         if len(inputs.target) < 200 or len(inputs.target) < len(featcache.open_cache(inputs.target.path)):
             continue
         run = heads.train(inputs.source, inputs.target, scratch / str(number))
@@ -116,4 +116,4 @@ def speed(scratch: Path) -> None:
 if __name__ == "__main__":
     logging.disable(logging.WARNING)
     with tempfile.TemporaryDirectory() as folder:
-        groups(Path(sys.argv[2]), Path(folder)) if sys.argv[1] == "groups" else speed(Path(folder))
+        groups(Path(folder)) if sys.argv[1] == "groups" else speed(Path(folder))
