@@ -17,7 +17,7 @@ UNEVEN_ERROR = 0.15
 """What the error may be greater by, for a unit of unevenness: classes that the target lacks attract images."""
 OPEN_SET_SHARE = 0.62
 """The least that is left of the accuracy once new classes have to be told from known ones."""
-HIDDEN = (0.05, 0.25)
+HIDDEN = (0.03, 0.2)
 """Between these probabilities of new classes, the range comes to allow for them though none was found."""
 HIDDEN_SHARE = 0.5
 

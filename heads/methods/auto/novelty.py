@@ -32,7 +32,7 @@ RARE = 0.03
 LIKENESS_SLOPE = 20.0
 EVIDENCE = (-4.2, -8.8, 26.5, -9.5, 4.15)
 """Logistic weights for `signs_of_new_classes`, and the intercept."""
-FOUND = (0.5, 0.7)
+FOUND = (0.5, 0.9)
 """Rejecting starts at the first probability of new classes, a deviation below the cut, and is whole at the second."""
 DOUBT = 0.3
 """Without evidence of new classes, the probability of one that is left to the least familiar rows."""
