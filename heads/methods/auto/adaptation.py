@@ -102,7 +102,7 @@ def adapt(task: Task, settings: Settings, seed: int) -> Adapted:
     probabilities = one_hot(match.labels, classes)
     probabilities[known] = torch.lerp(vote.outcome, probed, PROBE_WEIGHT)
 
-    witnesses = checks.witnesses(sample, known, probabilities, vote, match.labels, probed)
+    witnesses = checks.witnesses(task, sample, known, probabilities, vote, match.labels, probed)
     if witnesses.failure and task.open_set is None:
         verdict = verdict.unreliable()
         unknown = verdict.unknown_logits(match, None, settings.likeness)

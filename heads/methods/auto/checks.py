@@ -10,7 +10,7 @@ from ...neighbours import nearest
 from ...numerics.graph import neighbour_agreement
 from ...numerics.logistic import logistic_regression
 from ...numerics.scatter import class_metric
-from ...task import class_means
+from ...task import Task, class_means
 from .committee import Vote, unevenness
 from .sample import Sample
 
@@ -19,7 +19,7 @@ LEAST_SPREAD = 0.48
 FIRM_CLUSTERS = 0.8
 """Unless its answers follow its clusters this well: a large shift also narrows a target that holds every class."""
 FIRM_WITH_FEW = 0.6
-"""The same for a source of names or of an image or two a class, beside which every target looks narrow."""
+"""The same for a source with a label or two a class, whose probe is too weak to fall back on lightly."""
 LEAST_REVERSE = 0.45
 """Below this `reverse_accuracy`, answers that also differ from the probe's on most images have gone astray."""
 CHECKED_ROWS = 3000
@@ -78,7 +78,7 @@ class Witnesses:
     agreement_with_probe: float
     cluster_agreement: float
     class_spread: float
-    has_enough: bool
+    is_well_labelled: bool
     reverse_accuracy: float
 
     @property
@@ -86,7 +86,7 @@ class Witnesses:
         """Why the adapted answers are not to be used, if they are not."""
         if self.reverse_accuracy < LEAST_REVERSE and self.agreement_with_probe < 0.5:
             return "its answers contradict the source"
-        firm = FIRM_CLUSTERS if self.has_enough else FIRM_WITH_FEW
+        firm = FIRM_CLUSTERS if self.is_well_labelled else FIRM_WITH_FEW
         if self.class_spread < LEAST_SPREAD and self.cluster_agreement < firm:
             return "the target varies too little between the source's classes, as when nearly all of it is one class"
         return None
@@ -100,7 +100,9 @@ class Witnesses:
         return unevenness(self.answers, self.classes)
 
 
-def witnesses(sample: Sample, known: Tensor, found: Tensor, vote: Vote, matched: Tensor, probed: Tensor) -> Witnesses:
+def witnesses(
+    task: Task, sample: Sample, known: Tensor, found: Tensor, vote: Vote, matched: Tensor, probed: Tensor
+) -> Witnesses:
     """`known`, the probabilities `found` and `matched` cover the sample's target; the others, its known rows."""
     target, answers, classes = sample.target[known], found[known].argmax(1), found.shape[1]
     return Witnesses(
@@ -111,7 +113,7 @@ def witnesses(sample: Sample, known: Tensor, found: Tensor, vote: Vote, matched:
         agreement_of_runs=vote.agreement,
         cluster_agreement=cluster_agreement(target, vote.outcome.argmax(1)),
         class_spread=class_spread(sample.source, sample.labels, target, classes),
-        has_enough=has_enough(sample, classes),
+        is_well_labelled=len(task.labelled) >= FEWEST_ROWS * classes,
         reverse_accuracy=reverse_accuracy(sample.source, sample.labels, target, vote.outcome.argmax(1)),
         agreement_with_probe=(vote.outcome.argmax(1) == probed.argmax(1)).float().mean().item(),
     )
