@@ -236,7 +236,7 @@ def constants(backbone, seeds):
         for family in {case.family for case, wanted in zip(cases, six, strict=True) if wanted}:
             train, scale = families != family, signs.std(0)
             model = LogisticRegression(C=2).fit(signs[train] / scale, is_open[train])
-            weights = {(novelty, "EVIDENCE"): (*model.coef_[0] / scale, model.intercept_[0])}
+            weights = {(novelty, "EVIDENCE"): np.append(model.coef_[0] / scale, model.intercept_).tolist()}
             for place in np.flatnonzero(~train & (natural | closed)):
                 refitted[place] = run_with(weights, cases[place], None)
         for name, chosen, metric in (("natural, HOS", natural, "hos"), ("closed, accuracy", closed, "accuracy")):
