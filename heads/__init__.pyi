@@ -31,8 +31,8 @@ from .panels import Chart as Chart
 from .panels import Panel as Panel
 from .panels import Series as Series
 from .problems.inputs import Inputs as Inputs
+from .problems.loading import load_problem as load_problem
 from .problems.problem import Problem as Problem
-from .problems.problem import load_problem as load_problem
 from .reporting import report as report
 from .reviewing.serving import ReviewPage as ReviewPage
 from .reviewing.serving import review as review

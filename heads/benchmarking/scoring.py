@@ -12,7 +12,8 @@ import featcache
 from ..classifier import REJECTED, Answers, answer
 from ..evaluation.metrics import score
 from ..fitting.engine import threads
-from ..problems.problem import Problem, load_problem
+from ..problems.loading import load_problem
+from ..problems.problem import Problem
 from ..runs.finetune_loop import solve_with_finetuning
 from ..runs.prediction_rows import COLUMNS, Cells, prediction_rows
 from ..runs.records import FORMAT, Record

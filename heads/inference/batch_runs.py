@@ -21,7 +21,8 @@ from ..method import Method
 from ..problems.classes import as_written
 from ..problems.earlier_labels import KEPT
 from ..problems.inputs import Domain, Inputs
-from ..problems.problem import Problem, load_problem
+from ..problems.loading import load_problem
+from ..problems.problem import Problem
 from ..runs.records import difference
 from ..runs.result import Result
 from ..runs.run import MODEL, RUN, Run, open_run, write_run

@@ -14,7 +14,7 @@ from featcache import InputError, check_names, content_hash, head_device
 from ..fitting.fit import fit
 from ..method import Method
 from ..methods import find_method
-from ..problems.problem import content_order, open_set_for
+from ..problems.loading import content_order, open_set_for
 from ..runs.training import check_seed
 from ..task import RowMap, Task
 from .new_images import as_features, row_by_row

@@ -13,7 +13,7 @@ from featcache import InputError
 from ..inference.run_caches import target_cache
 from ..neighbours import nearest
 from ..numerics.pca import principal_axes
-from ..problems.problem import content_order
+from ..problems.loading import content_order
 from ..runs.audit_files import contents
 from ..runs.run import Run
 from ..task import BLOCK

@@ -18,7 +18,7 @@ from ..method import Method
 from ..methods import built_in_method, find_method, method_record
 from ..problems.earlier_labels import KEPT
 from ..problems.inputs import Inputs
-from ..problems.problem import load_problem
+from ..problems.loading import load_problem
 from ..runs.result import Result, solve
 from ..runs.run import MODEL, Run, open_run
 from ..runs.training import train

@@ -17,7 +17,8 @@ from featcache import Cache, InputError, Labelled, Progress, Schedule, class_num
 from ..method import Method
 from ..problems.earlier_labels import encoded_again, is_on_disk
 from ..problems.inputs import Caches
-from ..problems.problem import Problem, content_order
+from ..problems.loading import content_order
+from ..problems.problem import Problem
 from ..task import in_blocks
 from .pseudo_labels import pseudo_labels
 from .result import Result, solve

@@ -11,7 +11,8 @@ from featcache import InputError, Progress, choose_device, claim, silent
 from ..method import Method
 from ..methods import find_method, method_record
 from ..problems.inputs import Domain, Inputs
-from ..problems.problem import Problem, load_problem
+from ..problems.loading import load_problem
+from ..problems.problem import Problem
 from .code_version import code_version
 from .finetune_loop import solve_with_finetuning
 from .records import difference

@@ -21,7 +21,8 @@ from ..fitting.workers import executor_for
 from ..method import Method
 from ..methods import find_method
 from ..problems.inputs import Domain, Inputs
-from ..problems.problem import Problem, load_problem
+from ..problems.loading import load_problem
+from ..problems.problem import Problem
 from ..runs.records import FORMAT, difference, folder_kind, is_whole, publishing, read_record, write_json
 from ..runs.result import Result
 from ..runs.run import BEST, RUN, SWEEP_RECORD, Run, open_run, write_run
