@@ -17,8 +17,8 @@ _AXES = 128
 _NEIGHBOURS = 96
 _LEAST_DOUBT = 0.1
 _SMOOTHING = 0.7
-_NARROWNESS = 5
-"""A label's worth to a neighbour is their cosine to this power."""
+_NARROWNESS = (3, 5)
+"""A label's worth to a neighbour is their cosine to this power: in the first round, and in later ones."""
 
 
 def worth_labelling(result: Result, count: int = COUNT) -> np.ndarray:
@@ -50,7 +50,7 @@ def choose(features: Tensor, probabilities: Tensor, classes: int, labelled: np.n
         doubt = _LEAST_DOUBT + 1 - probabilities[:, :classes].amax(1)
     points = normalize(NeighbourGraph(points, 10, classes=1).propagate(points, _SMOOTHING))
     cosines, neighbours = nearest(points, points, _NEIGHBOURS)
-    worth = cosines.clamp(min=0) ** _NARROWNESS * doubt[neighbours]
+    worth = cosines.clamp(min=0) ** _NARROWNESS[int(labelled.any())] * doubt[neighbours]
     return cover(neighbours.numpy(), worth.numpy(), labelled, count)
 
 
