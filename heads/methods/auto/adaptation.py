@@ -25,6 +25,8 @@ from .space import flattening, origins
 FLATTENING = 0.3
 PROBE_WEIGHT = 0.3
 """The probe's share of the vote. It makes no use of the target, so it cannot go astray with the others."""
+NAMED_ROWS = 18
+"""Names join a source with fewer rows a class than this."""
 NAMES_IN_SOURCE = 1.0
 NAMES_IN_TARGET = 1.5
 """Nats for a deviation of the names' scores."""
@@ -130,7 +132,7 @@ def _prepared(task: Task, settings: Settings, generator: torch.Generator) -> tup
         bias = NAMES_IN_SOURCE * source_names
         spread = label_source(sample.source, sample.labels, bias, settings.neighbours, settings.runs, generator)
         sample, decided = replace(sample, labels=spread.argmax(1)), checks.decided_share(spread)
-    if task.names is not None and weights.any() and not checks.has_enough(sample, task.classes):
+    if task.names is not None and weights.any() and len(sample.source) < NAMED_ROWS * task.classes:
         sample = with_names(sample, task.names, weights)
     distinct = without_near_copies(sample.target, sample.source, sample.labels, task.classes)
     sample = replace(sample, target=sample.target[distinct], target_rows=sample.target_rows[distinct])

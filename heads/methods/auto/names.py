@@ -40,7 +40,7 @@ def name_weights(scores: Tensor, labels: Tensor) -> Tensor:
 def with_names(sample: Sample, names: Tensor, weights: Tensor) -> Sample:
     """The sample, with `NAME_ROWS` more source rows a class that lean towards its name.
 
-    They are for a source with an image or two a class; among many they blur its scatter. Texts lie apart from all
+    They are for a source with few images a class, since among many they blur its scatter. Texts lie apart from all
     images, so only their differences from one another are kept, at the scale of those between the classes' images.
     """
     classes, labels = len(names), sample.labels
