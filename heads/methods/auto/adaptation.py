@@ -162,9 +162,8 @@ def _labelling(
 
 def _class_centres(task: Task, sample: Sample, rows: _Aligned) -> Tensor:
     first = slice(1024)
-    outside_axes = normalize(task.target[sample.target_rows[first]]).mean(0) - sample.axes @ sample.target[first].mean(
-        0
-    )
+    middle = normalize(task.target[sample.target_rows[first]]).mean(0)
+    outside_axes = middle - sample.axes @ sample.target[first].mean(0)
     means = class_means(sample.source, sample.labels, task.classes)
     return outside_axes + (means - rows.source_origin + rows.target_origin) @ sample.axes.T
 

@@ -105,15 +105,16 @@ def witnesses(
 ) -> Witnesses:
     """`known`, the probabilities `found` and `matched` cover the sample's target; the others, its known rows."""
     target, answers, classes = sample.target[known], found[known].argmax(1), found.shape[1]
+    trained, probe = vote.outcome.argmax(1), probed.argmax(1)
     return Witnesses(
         adapted=answers,
         matched=matched[known],
-        probe=probed.argmax(1),
+        probe=probe,
         classes=classes,
         agreement_of_runs=vote.agreement,
-        cluster_agreement=cluster_agreement(target, vote.outcome.argmax(1)),
+        cluster_agreement=cluster_agreement(target, trained),
         class_spread=class_spread(sample.source, sample.labels, target, classes),
         is_well_labelled=len(task.labelled) >= FEWEST_ROWS * classes,
-        reverse_accuracy=reverse_accuracy(sample.source, sample.labels, target, vote.outcome.argmax(1)),
-        agreement_with_probe=(vote.outcome.argmax(1) == probed.argmax(1)).float().mean().item(),
+        reverse_accuracy=reverse_accuracy(sample.source, sample.labels, target, trained),
+        agreement_with_probe=(trained == probe).float().mean().item(),
     )
