@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import atexit
 import functools
+import gc
 import json
 import logging
 from collections import Counter
@@ -66,6 +68,7 @@ def command(name: str) -> Callable[[Callable[..., Outcome]], click.Command]:
     def decorate(function: Callable[..., Outcome]) -> click.Command:
         @functools.wraps(function)
         def run(as_json: bool, **options: Any) -> None:
+            _collect_garbage_rarely()
             for package in ("featcache", "heads"):
                 logging.getLogger(package).handlers = [_Notices()]
                 logging.getLogger(package).setLevel(logging.INFO)
@@ -86,6 +89,13 @@ def command(name: str) -> Callable[[Callable[..., Outcome]], click.Command]:
         return built
 
     return decorate
+
+
+@functools.cache
+def _collect_garbage_rarely() -> None:
+    """Searching torch's modules for cycles, while they load and again at exit, takes half a second."""
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
 
 
 def _failure(message: str, status: int) -> Outcome:

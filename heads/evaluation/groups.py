@@ -27,9 +27,8 @@ class Groups:
 
     def distances(self, features: Tensor) -> np.ndarray:
         """(n, groups), for (n, dim) features."""
-        from scipy.spatial.distance import cdist
-
-        return cdist(sketch(features), self.centres)
+        sketches, centres = (torch.tensor(rows).double() for rows in (sketch(features), self.centres))
+        return torch.cdist(sketches, centres, compute_mode="donot_use_mm_for_euclid_dist").numpy()
 
     def numbers(self, features: Tensor) -> np.ndarray:
         """(n,) each image's group, from 1, or 0 if it is near none. It does not depend on the other images."""
@@ -60,11 +59,21 @@ def _clusters(features: Tensor) -> np.ndarray:
         return np.zeros(len(features), np.int64)
     from scipy.cluster.hierarchy import fcluster, ward
     from scipy.spatial.distance import pdist, squareform
-    from sklearn.metrics import silhouette_score
 
     with torch.no_grad():
         pairs = pdist(principal_components(features, _AXES).numpy())
     tree, distances = ward(pairs), squareform(pairs)
     cuts = [fcluster(tree, count, "maxclust") for count in counts]
-    scores = np.array([silhouette_score(distances, cut, metric="precomputed") if cut.max() > 1 else 0 for cut in cuts])
+    scores = np.array([mean_silhouette(distances, cut - 1) if cut.max() > 1 else 0 for cut in cuts])
     return cuts[np.argmax(scores >= 0.9 * scores.max())]
+
+
+def mean_silhouette(distances: np.ndarray, clusters: np.ndarray) -> float:
+    """scikit-learn's `silhouette_score` without its second of import, for (n, n) distances and clusters from 0."""
+    members = clusters[:, None] == np.arange(clusters.max() + 1)
+    sums, sizes = distances @ members, members.sum(0)
+    mates = sizes[clusters] - 1
+    within = sums[members] / mates.clip(min=1)
+    to_nearest = np.where(members, np.inf, sums / sizes).min(1)
+    silhouettes = (to_nearest - within) / np.maximum(within, to_nearest).clip(min=1e-30)
+    return float(np.mean(silhouettes * (mates > 0)))

@@ -1,9 +1,11 @@
 import numpy as np
 import pytest
+import scipy.fft
 import torch
+from sklearn.metrics import pairwise_distances, silhouette_score
 
 from heads.evaluation.drift import Sample, compare
-from heads.evaluation.groups import find_groups
+from heads.evaluation.groups import find_groups, mean_silhouette
 from heads.numerics.sketch import sketch
 
 CLASSES = ["bike", "mug", "pen"]
@@ -82,3 +84,19 @@ def test_groups_come_largest_first_and_take_no_stranger(blobs):
     assert groups.numbers(features).tolist() == [1, 2, 3, 0]
     assert find_groups(features[:1]).numbers(features).tolist() == [1, 0, 0, 0]
     assert find_groups(features[:0]) is None
+
+
+@pytest.mark.parametrize("dim", [1, 7, 256, 1001])
+def test_a_sketch_is_the_cosine_transform_that_stored_runs_hold(dim):
+    rows = torch.nn.functional.normalize(torch.randn(5, dim, generator=torch.Generator().manual_seed(dim)))
+    signs = np.random.RandomState(0).choice([-1, 1], dim)
+    assert sketch(rows) == pytest.approx(scipy.fft.dct(rows.numpy() * signs, norm="ortho")[:, :256], 1e-3, 1e-6)
+
+
+@pytest.mark.parametrize("count", [2, 5, 15])
+def test_the_silhouette_is_scikit_learns_also_with_copies_and_lone_images(count):
+    rng = np.random.default_rng(count)
+    distances = pairwise_distances(rng.integers(3, size=(20, 2)))
+    clusters = np.append(np.arange(count), rng.integers(count, size=20 - count))
+    expected = silhouette_score(distances, clusters, metric="precomputed")
+    assert mean_silhouette(distances, clusters) == pytest.approx(expected)
