@@ -60,6 +60,13 @@ class GradientMethod(Method):
     def build(self, task: Task) -> nn.Module:
         """One trial's network, with any state as buffers. torch's global generator is seeded for this call."""
 
+    def refreshed_buffers(self, net: Any, task: Task, number: int) -> dict[str, Tensor]:
+        """New values for the network's buffers, by name, before `plan`: the place for pseudo-labelling.
+
+        The rules are those of `loss`, so that all trials of a stack are relabelled together.
+        """
+        return {}
+
     @abstractmethod
     def plan(self, net: Any, task: Task, number: int, rng: np.random.Generator) -> Round:
         """The step before round `number`, without gradients: search, pseudo-label, and draw the round's batches."""
@@ -84,6 +91,13 @@ class GradientMethod(Method):
     def pace(self, progress: float) -> float:
         """The learning-rate schedule: what the rates are multiplied by, as training goes from 0 to 1."""
         return 1.0
+
+    def late_settings(self) -> dict[str, int]:
+        """Float settings that make no difference to the first rounds, each with the first round that it can change.
+
+        A sweep trains once the rounds that trials have in common. A subclass has to declare them again.
+        """
+        return {}
 
     def fit(self, task: Task, seed: int = 0) -> Classifier:
         """Short for `heads.fit(self, task, seed)`."""
@@ -123,7 +137,7 @@ class Masks(nn.Module):
 
     def __init__(self, width: int, rate: float) -> None:
         super().__init__()
-        self.keep = 1 - rate
+        self.keep = nn.Buffer(torch.tensor(1 - rate))
         """What the activations are multiplied by to predict."""
         self.register_buffer("table", (torch.rand(self.ROWS, width) >= rate).bfloat16())
 

@@ -24,7 +24,8 @@ def nearest(queries: Tensor, points: Tensor, k: int = 1, metric: Metric = "inner
     k = min(k, len(points))
     if not k or not len(queries):
         return queries.new_empty(len(queries), k), queries.new_empty(len(queries), k, dtype=torch.long)
-    faiss = _faiss(queries.is_cuda) if queries.is_cuda or queries.is_cpu else None
+    under_vmap = any(torch.func.debug_unwrap(rows) is not rows for rows in (queries, points))
+    faiss = _faiss(queries.is_cuda) if (queries.is_cuda or queries.is_cpu) and not under_vmap else None
     if faiss is None or (queries.is_cuda and k > _GPU_FAISS_MAX_K):
         return _nearest_by_torch(queries, points, k, metric)
     code = {"inner": faiss.METRIC_INNER_PRODUCT, "l2": faiss.METRIC_L2, "l1": faiss.METRIC_L1}[metric]

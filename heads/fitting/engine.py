@@ -16,7 +16,8 @@ from ..gradient import GradientMethod
 from ..method import Method
 from ..task import Task
 from .optimiser_steps import RoundPlan, run_alone
-from .stack import Stack
+from .sharing import families
+from .stack import Stack, refreshed_together
 from .state import TrainingState, new_moments
 
 _GLOBAL_GENERATOR = threading.RLock()
@@ -74,7 +75,7 @@ class Engine:
     def start(self, method: GradientMethod, seed: int) -> TrainingState:
         with seeded(seed), threads(1):
             net = method.build(self.task).to(self.task.device)
-        return TrainingState(method, net, np.random.default_rng(seed), new_moments(method, net))
+        return TrainingState(method, seed, net, np.random.default_rng(seed), new_moments(method, net))
 
     def advance(self, states: Sequence[TrainingState], until: int | None = None, progress: Progress = silent) -> None:
         """Train trials that stand at one round until they have done `until` rounds, or all of them."""
@@ -83,12 +84,18 @@ class Engine:
         for number in range(done, self.rounds if until is None else until):
             progress("Adapting, round", number, self.rounds)
             if living := [state for state in states if not state.diverged]:
+                # A stack would have to be recorded again whenever a family parts.
+                alike = [[state] for state in living] if self.stacked else families(living, number)
                 with threads(1), torch.enable_grad():
-                    stack = self._run_round(living, number, stack)
+                    stack = self._run_round([family[0] for family in alike], number, stack)
+                for trained, *others in alike:
+                    for state in others:
+                        state.catch_up_with(trained)
             progress("Adapting, round", number + 1, self.rounds)
 
     def _run_round(self, states: list[TrainingState], number: int, stack: Stack | None) -> Stack | None:
         """Gives the stack that it used, for the next round."""
+        self._refresh(states, number)
         plans, logs = zip(*(self._plan(state, number) for state in states), strict=True)
         if self.stacked:
             stack = stack if stack and stack.suits(states, plans) else Stack(states, self.task, plans)
@@ -122,6 +129,18 @@ class Engine:
         size = _WEIGHT_COPIES * sum(weight.nbytes for weight in weights)
         size += _BATCH_COPIES * sum(column.nbytes for column in batches.values())
         return size + _ACTIVATION_COPIES * sum(activations.values())
+
+    @torch.no_grad()
+    def _refresh(self, states: list[TrainingState], number: int) -> None:
+        if type(states[0].method).refreshed_buffers is GradientMethod.refreshed_buffers:
+            return
+        if self.stacked:
+            refreshed = refreshed_together(states, self.task, number)
+        else:
+            refreshed = [state.method.refreshed_buffers(state.net, self.task, number) for state in states]
+        for state, buffers in zip(states, refreshed, strict=True):
+            for name, values in buffers.items():
+                state.net.get_buffer(name).copy_(values)
 
     @torch.no_grad()
     def _plan(self, state: TrainingState, number: int) -> tuple[RoundPlan, dict[str, float]]:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 from itertools import compress
 
 import torch
@@ -68,7 +67,9 @@ class Optimiser:
 
 
 def gradients_of(losses: Tensor, parameters: Sequence[Tensor]) -> list[Tensor]:
-    return list(torch.autograd.grad(losses.sum(), parameters, materialize_grads=True))
+    """Contiguous ones, since a fused optimiser walks memory and pays no heed to strides."""
+    gradients = torch.autograd.grad(losses.sum(), parameters, materialize_grads=True)
+    return [gradient.contiguous() for gradient in gradients]
 
 
 def run_alone(state: TrainingState, task: Task, plan: RoundPlan) -> dict[str, float]:
@@ -80,13 +81,12 @@ def run_alone(state: TrainingState, task: Task, plan: RoundPlan) -> dict[str, fl
     method, bfloat16 = state.method, task.source_views.dtype == torch.bfloat16
     names, parameters = zip(*state.net.named_parameters(), strict=True)
     weights = [parameter.data for parameter in parameters]
-    gradients = [torch.zeros_like(weight) for weight in weights]
+    widened = [torch.zeros_like(weight) for weight in weights if bfloat16]
     optimisers = {}
     for rate in set(map(method.rate, names)):
         at_rate = [method.rate(name) == rate for name in names]
         moments = [list(compress(kind, at_rate)) for kind in state.moments]
-        optimiser = Optimiser(method.optimiser, list(compress(weights, at_rate)), moments, state.steps)
-        optimisers[rate] = partial(optimiser, list(compress(gradients, at_rate)))
+        optimisers[rate] = at_rate, Optimiser(method.optimiser, list(compress(weights, at_rate)), moments, state.steps)
     rounded = [(parameter, parameter.data) for parameter in parameters if bfloat16 and parameter.dim() > 1]
     for parameter, weight in rounded:
         parameter.data = weight.bfloat16()
@@ -95,9 +95,12 @@ def run_alone(state: TrainingState, task: Task, plan: RoundPlan) -> dict[str, fl
         with torch.autocast("cpu", torch.bfloat16, enabled=bfloat16):
             terms = method.loss(state.net, task, dict(zip(plan.batches, columns, strict=True)))
         losses = torch.stack(list(terms.values()))
-        torch._foreach_copy_(gradients, gradients_of(losses, parameters))
-        for rate, optimise in optimisers.items():
-            optimise(rate * lr_factor)
+        gradients = gradients_of(losses, parameters)
+        if bfloat16:
+            torch._foreach_copy_(widened, gradients)
+            gradients = widened
+        for rate, (at_rate, optimise) in optimisers.items():
+            optimise(list(compress(gradients, at_rate)), rate * lr_factor)
         for parameter, weight in rounded:
             parameter.data.copy_(weight)
         history.append(losses.detach())

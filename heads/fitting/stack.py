@@ -6,29 +6,53 @@ import copy
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from ..gradient import Batch, GradientMethod
 from ..task import Task
 from .optimiser_steps import Optimiser, RoundPlan, gradients_of
 from .state import TrainingState
 
 _GRAPH_WARM_UP = 3
+_ROWS_AT_ONCE = 2**18
+"""Trials times images that are relabelled in one pass: half a gigabyte for each layer of 512 units."""
 
 
-class _Loss(nn.Module):
-    """A method's loss as a module, so that `functional_call` can swap the network's tensors."""
+class _Call(nn.Module):
+    """One of a method's calls as a module, so that `functional_call` can swap the network's tensors."""
 
-    def __init__(self, method: GradientMethod, net: nn.Module, task: Task) -> None:
+    def __init__(self, name: str, state: TrainingState, task: Task) -> None:
         super().__init__()
-        self.method, self.net, self.task = method, net, task
+        self.name, self.method, self.net, self.task = name, state.method, state.net, task
 
-    def forward(self, floats: dict[str, Tensor], batch: Batch) -> dict[str, Tensor]:
+    def forward(self, floats: dict[str, Tensor], argument: Any) -> dict[str, Tensor]:
         method = copy.copy(self.method)
         vars(method).update(floats)
-        return method.loss(self.net, self.task, batch)
+        return getattr(method, self.name)(self.net, self.task, argument)
+
+    def for_trial(self, tensors: dict[str, Tensor], floats: dict[str, Tensor], argument: Any) -> dict[str, Tensor]:
+        named = {f"net.{name}": tensor for name, tensor in tensors.items()}
+        return torch.func.functional_call(self, named, (floats, argument))
+
+
+def _stacked_floats(states: Sequence[TrainingState], device: torch.device) -> dict[str, Tensor]:
+    return {
+        name: torch.tensor([getattr(state.method, name) for state in states], device=device)
+        for name, value in states[0].method.settings.items()
+        if isinstance(value, float)
+    }
+
+
+def refreshed_together(states: Sequence[TrainingState], task: Task, number: int) -> list[dict[str, Tensor]]:
+    """Each trial's `refreshed_buffers`, from one pass over as many trials as `_ROWS_AT_ONCE` allows."""
+    parameters, buffers = torch.func.stack_module_state([state.net for state in states])
+    call = _Call("refreshed_buffers", states[0], task)
+    at_once = max(1, _ROWS_AT_ONCE // (len(task.labels) + len(task.given)))
+    refresh = torch.vmap(call.for_trial, (0, 0, None), chunk_size=at_once)
+    found = refresh(parameters | buffers, _stacked_floats(states, task.device), number)
+    return [{name: values[index] for name, values in found.items()} for index in range(len(states))]
 
 
 class Stack:
@@ -40,15 +64,11 @@ class Stack:
     def __init__(self, states: Sequence[TrainingState], task: Task, plans: Sequence[RoundPlan]) -> None:
         method, device = states[0].method, task.device
         self.states, self._layout = list(states), _layout(states, plans)
-        self._loss = _Loss(method, states[0].net, task)
+        self._loss = _Call("loss", states[0], task)
         parameters, buffers = torch.func.stack_module_state([state.net for state in states])
         self._parameters = list(parameters.values())
-        self._tensors = {f"net.{name}": tensor for name, tensor in (parameters | buffers).items()}
-        self._floats = {
-            name: torch.tensor([state.method.settings[name] for state in states], device=device)
-            for name, value in method.settings.items()
-            if isinstance(value, float)
-        }
+        self._tensors = parameters | buffers
+        self._floats = _stacked_floats(states, device)
         self._batches = {name: torch.stack([plan.batches[name] for plan in plans], 1) for name in plans[0].batches}
         self._lr_factors = torch.empty(len(plans[0].lr_factors), len(states), device=device)
         self._rates = [
@@ -85,7 +105,7 @@ class Stack:
     def _pairs(self, index: int) -> tuple[list[Tensor], list[Tensor]]:
         """A trial's parameters and buffers: in its network, and in the stack."""
         alone = _named_tensors(self.states[index].net)
-        return list(alone.values()), [self._tensors[f"net.{name}"][index] for name in alone]
+        return list(alone.values()), [self._tensors[name][index] for name in alone]
 
     @torch.no_grad()
     def _load(self, plans: Sequence[RoundPlan]) -> None:
@@ -108,10 +128,9 @@ class Stack:
 
     def _step(self) -> None:
         batch = {name: column.index_select(0, self._number)[0] for name, column in self._batches.items()}
-        losses_of = torch.vmap(lambda tensors, *inputs: torch.func.functional_call(self._loss, tensors, inputs))
-        terms = losses_of(self._tensors, self._floats, batch)
+        terms = torch.vmap(self._loss.for_trial)(self._tensors, self._floats, batch)
         gradients = gradients_of(torch.stack(list(terms.values())), self._parameters)
-        self._optimise([gradient.contiguous() for gradient in gradients], 1.0)
+        self._optimise(gradients, 1.0)
         with torch.no_grad():
             lr_factors = self._lr_factors.index_select(0, self._number)[0]
             for parameter, move, rate in zip(self._parameters, self._moves, self._rates, strict=True):

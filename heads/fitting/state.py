@@ -1,5 +1,6 @@
 """What the engine keeps of a trial between rounds."""
 
+import copy
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -18,6 +19,7 @@ class TrainingState:
     """One seed of a trial, whole, so that it can stop between rounds and go on elsewhere."""
 
     method: GradientMethod
+    seed: int
     net: nn.Module
     rng: np.random.Generator
     moments: Moments
@@ -29,6 +31,11 @@ class TrainingState:
         self.net.to(device)
         self.moments = [[moment.to(device) for moment in kind] for kind in self.moments]
         return self
+
+    def catch_up_with(self, other: "TrainingState") -> None:
+        """Take over the progress of a trial whose rounds so far would have been this one's."""
+        progress = {name: value for name, value in vars(other).items() if name != "method"}
+        vars(self).update(copy.deepcopy(progress))
 
 
 def new_moments(method: GradientMethod, net: nn.Module) -> Moments:

@@ -26,7 +26,8 @@ _SOURCE_PRIOR = 8
 
 
 class FrozenHead(NamedTuple):
-    classifier: Classifier
+    norms: list[list[tuple[Tensor, Tensor]]]
+    """For the source and the target: the scale and shift that each block's batch norm and dropout amount to."""
     centres: Tensor
     """(classes, classes) the mean output for each source class."""
     outputs: Tensor
@@ -67,21 +68,28 @@ class DenseHead(nn.Module):
         trust_in_target = len(task.target) / (len(task.target) + _SOURCE_PRIOR)
         target_shares = {"own": (0.0, trust_in_target), "shared": (0.5, 0.5), "source": (0.0, 0.0)}[statistics]
         sample = task.labelled_sample(_SOURCE_ROWS, _SOURCE_ROWS_A_CLASS)
-        rows, embeds = [task.source[sample], task.target], [nn.Sequential(), nn.Sequential()]
+        rows = [task.source[sample], task.target]
+        norms: list[list[tuple[Tensor, Tensor]]] = [[], []]
         for block in (self.first, self.second):
-            dense = nn.Sequential(linear(block.linear.weight, block.linear.bias), nn.ReLU())
             with torch.autocast("cpu", torch.bfloat16, enabled=cpu_has("AVX512BF16")):
-                rows = [in_blocks(dense, domain).float() for domain in rows]
+                rows = [in_blocks(block.linear, domain).float().relu_() for domain in rows]
             moments = [torch.stack([domain.mean(0), domain.square().mean(0)]) for domain in rows]
             for side, share in enumerate(target_shares):
                 scale, shift = block.norm.at(*torch.lerp(moments[0], moments[1], share))
-                norm = Affine(scale * block.dropout.keep, shift * block.dropout.keep)
-                embeds[side].extend([dense, norm])
-                rows[side] = norm(rows[side])
-        last = linear(self.last.weight, self.last.bias)
-        source, target = (in_blocks(last, domain) for domain in rows)
-        classifier = Classifier(embeds[1], nn.Sequential(last, nn.Softmax(-1)), embeds[0])
-        return FrozenHead(classifier, class_means(source, task.labels[sample], task.classes), target)
+                scale, shift = scale * block.dropout.keep, shift * block.dropout.keep
+                norms[side].append((scale, shift))
+                rows[side] = rows[side] * scale + shift
+        source, target = (in_blocks(self.last, domain) for domain in rows)
+        return FrozenHead(norms, class_means(source, task.labels[sample], task.classes), target)
+
+    def classifier(self, task: Task, statistics: str) -> Classifier:
+        """A copy of the frozen head."""
+        first, second, last = (linear(x.weight, x.bias) for x in (self.first.linear, self.second.linear, self.last))
+        source, target = (
+            nn.Sequential(first, nn.ReLU(), Affine(*norms[0]), second, nn.ReLU(), Affine(*norms[1]))
+            for norms in self.freeze(task, statistics).norms
+        )
+        return Classifier(target, nn.Sequential(last, nn.Softmax(-1)), source)
 
 
 def register(source: Tensor, target: Tensor, alpha: float, distance: float) -> Tensor:
@@ -158,15 +166,28 @@ class DFR(HeadMethod):
         return 1 + 3 * self.relabellings
 
     def build(self, task: Task) -> DenseHead:
-        return DenseHead(task.dim, task.classes, self.dropout)
+        net = DenseHead(task.dim, task.classes, self.dropout)
+        net.target_labels = nn.Buffer(torch.full_like(task.given, -1))
+        return net
+
+    def late_settings(self) -> dict[str, int]:
+        rounds = 1 if self.cycle else self.relabellings
+        return {"target_weight": 1, "threshold_1": 1, "threshold_2": 1 + rounds, "threshold_3": 1 + 2 * rounds}
+
+    def refreshed_buffers(self, net: DenseHead, task: Task, number: int) -> dict[str, Tensor]:
+        if not self.pseudo_labels or not number:
+            return {}
+        stage = (number - 1) % 3 if self.cycle else (number - 1) // self.relabellings
+        threshold = (self.threshold_1, self.threshold_2, self.threshold_3)[stage] if self.confidence_check else 0.0
+        frozen = net.freeze(task, self.statistics)
+        labels = pseudo_label(frozen.outputs, frozen.centres if self.centre_check else None, threshold)
+        return {"target_labels": torch.where(task.given >= 0, task.given, labels)}
 
     def plan(self, net: DenseHead, task: Task, number: int, rng: np.random.Generator) -> Round:
         steps = self.steps_a_round(task)
         source = draw(rng, task.labelled, steps, self.batch_size)
         target = draw(rng, len(task.target), steps, self.batch_size).to(task.device)
-        labels = torch.full_like(task.given, -1)
-        if self.pseudo_labels and number:
-            labels = torch.where(task.given >= 0, task.given, self.relabel(net, task, number))
+        labels = net.get_buffer("target_labels")
         batches = {
             "source": source,
             "source_labels": task.labels[source],
@@ -177,12 +198,6 @@ class DFR(HeadMethod):
         if self.cycle and (labels >= 0).any():
             batches["source_labels"][1::2] = batches["target_labels"][::2] = -1
         return Round(batches, {"pseudo_labels": int((labels >= 0).sum())})
-
-    def relabel(self, net: DenseHead, task: Task, number: int) -> Tensor:
-        stage = (number - 1) % 3 if self.cycle else (number - 1) // self.relabellings
-        threshold = (self.threshold_1, self.threshold_2, self.threshold_3)[stage] if self.confidence_check else 0.0
-        frozen = net.freeze(task, self.statistics)
-        return pseudo_label(frozen.outputs, frozen.centres if self.centre_check else None, threshold)
 
     def loss(self, net: DenseHead, task: Task, batch: Batch) -> dict[str, Tensor]:
         source = pick(task.source_views, batch["source"], batch["step"])
@@ -198,7 +213,7 @@ class DFR(HeadMethod):
         return losses
 
     def classifier(self, net: DenseHead, task: Task) -> Classifier:
-        return net.freeze(task, self.statistics).classifier
+        return net.classifier(task, self.statistics)
 
     def derived_features(self, classifier: Classifier, source: Tensor, target: Tensor) -> dict[str, Tensor]:
         if not self.registration:

@@ -83,6 +83,10 @@ class FosDANet(FewShotMethod):
     def build(self, task: Task) -> Network:
         return Network(task)
 
+    def late_settings(self) -> dict[str, int]:
+        games = int(self.warm_up * self.repeats)
+        return {"alpha": 1, "gamma": games, "opposition": games}
+
     def plan(self, net: Network, task: Task, number: int, rng: np.random.Generator) -> Round:
         if self.pseudo_labels and number:  # Sec. 5.2
             judges = [net.classifiers[int(rng.integers(2))]] if self.random_classifier else list(net.classifiers)

@@ -34,4 +34,4 @@ class SourceOnly(HeadMethod):
         return {"source": functional.cross_entropy(outputs, task.labels[batch["source"]])}
 
     def classifier(self, net: DenseHead, task: Task) -> Classifier:
-        return net.freeze(task, "source").classifier
+        return net.classifier(task, "source")

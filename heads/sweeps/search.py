@@ -10,10 +10,13 @@ from typing import Any
 
 from featcache import InputError, Setting, Value, check_names
 
+from ..fitting.sharing import late_settings
 from ..method import Method
 from ..settings import Between, settings_of
 
 MAX_TRIALS = 10_000
+_PAIRED_FROM = 32
+"""A search of so many trials draws them in pairs, which differ only in late settings and so share rounds."""
 Range = Between | Sequence[Value]
 
 
@@ -58,8 +61,13 @@ class SearchSpace:
             params = {name: method.settings[name] for name in space}
             study.add_trial(optuna.trial.create_trial(params=params, distributions=space, value=place))
         wave = [] if tried or not self._covers(self.base) else [self.base]
-        count = min(self.wave_size, self.trials - len(tried)) - len(wave)
-        return wave + [self.base.with_settings(study.ask(space).params) for _ in range(count)]
+        late = late_settings(self.base).keys() & space.keys()
+        paired = self.trials >= _PAIRED_FROM and any(isinstance(self.ranges[name], Between) for name in late)
+        while len(wave) < min(self.wave_size, self.trials - len(tried)):
+            if paired and len(wave) % 2:
+                study.enqueue_trial({name: wave[-1].settings[name] for name in space if name not in late})
+            wave.append(self.base.with_settings(study.ask(space).params))
+        return wave
 
     def _covers(self, method: Method) -> bool:
         settings: dict[str, Any] = method.settings

@@ -25,6 +25,7 @@ WEIGHTS = {"neighbours": 2, "clusters": 1, "circular": 1, "consensus": 1}
 
 _SOURCE_ROWS = 1024
 _TARGET_ROWS = 4096
+_MEMBERSHIPS_AT_ONCE = 2**24
 _NEIGHBOURS = 5
 _CLUSTER_STEPS = 10
 
@@ -47,12 +48,12 @@ class Verdict:
 
 
 class Judge:
-    """Holds answers against the structure of the backbone's scores features, on a sample of each domain.
+    """Holds answers against the structure of the backbone's pooled features, on a sample of each domain.
 
     `selecting` is (n_target,): the labels that the user handed over for choosing, else -1.
     """
 
-    def __init__(self, task: Task, baseline: Baseline, selecting: np.ndarray) -> None:
+    def __init__(self, task: Task, baseline: Baseline, selecting: np.ndarray, device: torch.device) -> None:
         self.classes, self.baseline, self.selecting = task.classes, baseline, selecting
         self.open_set = task.open_set
         rows = torch.cat(
@@ -70,12 +71,24 @@ class Judge:
             resemblance = nearest(self.target, centres)[0][:, 0]
             spare = self.target[resemblance <= resemblance.median()][: task.classes]
             self.clusters[True] = cluster(self.target, torch.cat([centres, spare]))[0]
+        self.source, self.target = self.source.to(device), self.target.to(device)
+        # On a CPU a larger product gains nothing, and its rounding would depend on which trials finish together.
+        self.at_once = 1 if device.type == "cpu" else max(1, _MEMBERSHIPS_AT_ONCE // (task.classes * _TARGET_ROWS))
 
-    def verdict(self, labels: Tensor, rejects: bool) -> Verdict:
-        """Judge (n_target,) answers, of a classifier that can reject or cannot."""
+    def verdicts(self, answers: Sequence[tuple[Tensor, bool]]) -> list[Verdict]:
+        """Judge trials together. Each gives its (n_target,) answers, and whether its classifier can reject."""
+        samples = torch.stack([labels[:_TARGET_ROWS] for labels, _ in answers]).to(self.target.device)
+        back = torch.cat([self._back_to_source(block) for block in samples.split(self.at_once)]).cpu().numpy()
+        return [self._verdict(*answer, labels) for answer, labels in zip(answers, back, strict=True)]
+
+    def _back_to_source(self, samples: Tensor) -> Tensor:
+        """(trials, n_source) the source's nearest class means, by (trials, n) answers for the target."""
+        members = samples[:, None] == torch.arange(self.classes, device=samples.device)[:, None]
+        means = functional.normalize(members.float() @ self.target, dim=2)
+        return (means @ self.source.T).argmax(1)
+
+    def _verdict(self, labels: Tensor, rejects: bool, back: np.ndarray) -> Verdict:
         sample = labels[:_TARGET_ROWS]
-        means = functional.normalize(class_means(self.target, sample, self.classes))
-        back = (self.source @ means.T).argmax(1).numpy()
         scores = {
             "neighbours": neighbour_agreement(sample, self.neighbours),
             "clusters": self._agreement(sample, self.clusters[rejects and True in self.clusters].numpy()),

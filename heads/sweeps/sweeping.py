@@ -36,6 +36,8 @@ TABLE = "trials.csv"
 SWEEP = folder_kind("a sweep", SWEEP_RECORD)
 _WORK = f"{PARTIAL_PREFIX}trials"
 _SECONDS_BETWEEN_TABLES = 0.5
+_TIME_FOR_TABLES = 0.02
+"""The most of a sweep's time that goes into ranking its trials for the screen."""
 
 Row = dict[str, Any]
 """A trial: its `trial` number, `status`, `steps`, `settings`, label-free `scores`, `metrics` and `error`."""
@@ -138,21 +140,21 @@ def _run_trials(
     progress: Progress,
     watch: Callable[[list[Row]], None] | None,
 ) -> Tournament:
-    shown = 0.0
+    next_table = 0.0
     task_bytes = 4 * (len(problem.labels) + len(problem.truth)) * problem.caches.target.layers["pooled"]
     with executor_for(executor, device, len(search) * len(seeds), 3 * task_bytes) as workers:
         tournament = Tournament(problem, seeds, out / _WORK, workers, device)
 
         def on_report() -> None:
-            nonlocal shown
+            nonlocal next_table
             progress(
                 "Trials",
                 sum(bool(trial.reports) and trial.status != "running" for trial in tournament.trials),
                 len(search),
             )
-            if watch and time.perf_counter() - shown > _SECONDS_BETWEEN_TABLES:
+            if watch and (start := time.perf_counter()) > next_table:
                 watch(_rows(tournament, search))
-                shown = time.perf_counter()
+                next_table = start + max(_SECONDS_BETWEEN_TABLES, (time.perf_counter() - start) / _TIME_FOR_TABLES)
 
         progress("Trials", 0, len(search))
         tournament.run(search, early_stopping, on_report)

@@ -3,24 +3,31 @@
 import math
 import secrets
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterator, Sequence
-from concurrent.futures import Executor
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 
+from featcache import head_device
+
 from ..fitting.engine import shape_of
-from ..fitting.workers import results
+from ..fitting.sharing import families
+from ..fitting.workers import LocalCores, Workers, results
 from ..method import Method
 from ..problems.problem import Problem
 from .search import SearchSpace
 from .selection import Judge, Verdict
 from .trials import Report, SeedRun, SharedTask, carry_on, group_size, release
 
-CUTS = ((0.2, 1 / 4), (0.5, 1 / 2))
-"""At each share of its rounds, the share of a wave that goes on."""
+CUTS = ((0.2, 1 / 8), (0.5, 1 / 16))
+"""At each share of its rounds, the share of a heat that goes on."""
+HEAT = 64
+"""Waves join a heat until it has so many trials. Those compete for the places that the cuts leave."""
+_FEWEST_PLACES = 4
+_FAMILY = 8
+"""The most trials in a job that share rounds."""
 _CLUSTER_STACK = 16
 """The most trials in a stack on a cluster, so that several GPUs get work."""
 
@@ -61,7 +68,7 @@ class Tournament:
     """
 
     def __init__(
-        self, problem: Problem, seeds: Sequence[int], folder: Path, executor: Executor | None, device: str | None
+        self, problem: Problem, seeds: Sequence[int], folder: Path, executor: Workers, device: str | None
     ) -> None:
         self.problem, self.seeds, self.folder, self.executor, self.device = problem, seeds, folder, executor, device
         self.trials: list[Trial] = []
@@ -71,22 +78,33 @@ class Tournament:
     @cached_property
     def judge(self) -> Judge:
         """Made when the first report comes, so that the workers are busy meanwhile."""
-        task = self.problem.task()
-        return Judge(task, self.problem.baseline, self.problem.selecting)
+        device = head_device("cpu" if self.executor else self.device)
+        return Judge(self.problem.task(), self.problem.baseline, self.problem.selecting, device)
 
     def run(self, search: SearchSpace, early_stopping: bool, on_report: Callable[[], None]) -> None:
         for stale in self.folder.glob("task-*"):
             stale.unlink()
         try:
             while len(self.trials) < len(search):
-                methods = search.wave([trial.method for trial in self.ranked()], self.seeds[0])
-                wave = [self._enter(method) for method in methods]
-                for share, kept in CUTS if early_stopping and search.trials else ():
-                    self._advance(wave, share, on_report)
-                    wave = self._cut(wave, kept, search.base)
-                self._advance(wave, 1.0, on_report)
+                self._run_heat(search, early_stopping and bool(search.trials), on_report)
         finally:
             release()
+
+    def _run_heat(self, search: SearchSpace, early_stopping: bool, on_report: Callable[[], None]) -> None:
+        """Each wave is judged at the first cut before the next is drawn. The best of them all go on from there."""
+        end = min(len(search), len(self.trials) + search.wave_size * math.ceil(HEAT / search.wave_size))
+        entrants = end - len(self.trials)
+        cuts = [(share, max(_FEWEST_PLACES, math.ceil(kept * entrants))) for share, kept in CUTS if early_stopping]
+        (first_share, first_places), *later = [*cuts, (1.0, 0)]
+        running: list[Trial] = []
+        while len(self.trials) < end:
+            methods = search.wave([trial.method for trial in self.ranked()], self.seeds[0])
+            wave = [self._enter(method) for method in methods]
+            self._advance(wave, first_share, on_report)
+            running = self._cut(running + wave, first_places, search.base)
+        for share, places in later:
+            self._advance(running, share, on_report)
+            running = self._cut(running, places, search.base)
 
     def _enter(self, method: Method) -> Trial:
         number = len(self.trials)
@@ -94,16 +112,16 @@ class Tournament:
         self.trials.append(Trial(number, method, seed_runs))
         return self.trials[-1]
 
-    def _cut(self, wave: list[Trial], kept: float, base: Method) -> list[Trial]:
-        """Those of a wave that go on. The base settings always do: they are what a choice has to beat."""
-        running = [trial for trial in self.ranked() if trial in wave and trial.status == "running"]
-        for trial in running[max(2, math.ceil(kept * len(running))) :]:
+    def _cut(self, trials: list[Trial], places: int, base: Method) -> list[Trial]:
+        """Those that go on. The base settings always do: they are what a choice has to beat."""
+        running = {trial for trial in trials if trial.status == "running"}
+        for trial in [trial for trial in self.ranked() if trial in running][places:] if running else ():
             trial.dropped = trial.method != base
-        for trial in wave:
+        for trial in trials:
             if trial.status != "running":
                 for seed_run in trial.seed_runs:
                     seed_run.state = None
-        return [trial for trial in wave if trial.status == "running"]
+        return [trial for trial in trials if trial.status == "running"]
 
     def _advance(self, wave: list[Trial], share: float, on_report: Callable[[], None]) -> None:
         owner = {seed_run.stem: (trial, index) for trial in wave for index, seed_run in enumerate(trial.seed_runs)}
@@ -112,35 +130,52 @@ class Tournament:
         ]
         pending = {seed_run.stem for seed_run in waiting}
 
-        def collect(trial: Trial) -> None:
-            if not any(seed_run.stem in pending for seed_run in trial.seed_runs):
-                reports = [Report.load(seed_run.report_file(share)) for seed_run in trial.seed_runs]
-                reached = 1.0 if all(report.finished for report in reports) else share
-                trial.reports[reached] = reports
-                if not any(report.error for report in reports):
-                    trial.verdicts[reached] = [self.judge.verdict(report.labels, report.rejects) for report in reports]
+        def collect(trials: Iterable[Trial]) -> None:
+            ready = [trial for trial in trials if not any(seed_run.stem in pending for seed_run in trial.seed_runs)]
+            if ready:
+                self._judge_reports(ready, share)
                 on_report()
 
-        for trial in wave:
-            collect(trial)
+        collect(wave)
         for group in results(self.executor, carry_on, [(*job, share) for job in self._groups(waiting)]):
             for seed_run in group:
                 trial, index = owner[seed_run.stem]
                 trial.seed_runs[index] = seed_run
                 pending.remove(seed_run.stem)
-                collect(trial)
+            collect(dict.fromkeys(owner[seed_run.stem][0] for seed_run in group))
+
+    def _judge_reports(self, trials: list[Trial], share: float) -> None:
+        for trial in trials:
+            reports = [Report.load(seed_run.report_file(share)) for seed_run in trial.seed_runs]
+            trial.reports[1.0 if all(report.finished for report in reports) else share] = reports
+        if sound := [trial for trial in trials if not any(report.error for report in trial.latest)]:
+            answers = [(report.labels, report.rejects) for trial in sound for report in trial.latest]
+            verdicts = iter(self.judge.verdicts(answers))
+            for trial in sound:
+                trial.verdicts[trial.reached] = [next(verdicts) for _ in trial.latest]
 
     def _groups(self, seed_runs: list[SeedRun]) -> Iterator[tuple[SharedTask, list[SeedRun]]]:
         alike = defaultdict(list)
         for seed_run in seed_runs:
             alike[shape_of(seed_run.method), len(seed_run.state.history) if seed_run.state else 0].append(seed_run)
-        for (shape, _), group in alike.items():
+        for (shape, number), group in alike.items():
             shared = self._share(group[0].method)
             if shape not in self._sizes:
                 (size,) = results(self.executor, group_size, [(shared, group[0].method)])
                 self._sizes[shape] = min(size, _CLUSTER_STACK) if self.executor else size
-            for start in range(0, len(group), self._sizes[shape]):
-                yield shared, group[start : start + self._sizes[shape]]
+            if self._sizes[shape] > 1:
+                parts, size = [group], self._sizes[shape]
+            else:
+                parts, size = sorted(families(group, number), key=len, reverse=True), self._family_size(len(seed_runs))
+            for part in parts:
+                for start in range(0, len(part), size):
+                    yield shared, part[start : start + size]
+
+    def _family_size(self, count: int) -> int:
+        """Sharing rounds may leave no core idle, and a cluster has any number of them."""
+        if isinstance(self.executor, LocalCores):
+            return min(_FAMILY, math.ceil(count / (2 * self.executor.count)))
+        return 1 if self.executor else _FAMILY
 
     def _share(self, method: Method) -> SharedTask:
         layer = self.problem.caches.layer(method.input_layer)

@@ -5,9 +5,11 @@ import torch
 
 import heads
 from heads.fitting import engine as engines
+from heads.fitting import stack
 from heads.fitting.engine import Engine
 from heads.gradient import Round, draw, masked_cross_entropy
 from heads.layers import linear
+from heads.methods.dfr import DFR
 from heads.sweeps import tournament
 
 
@@ -83,3 +85,21 @@ def test_a_stack_that_runs_out_of_memory_is_halved(pair, tmp_path, monkeypatch):
     expected, failures, run_round = sweep("roomy"), [], Engine._run_round
     monkeypatch.setattr(Engine, "_run_round", with_room_for_two)
     assert sweep("tight") == expected and failures == [5, 3]
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
+@pytest.mark.parametrize(("trials_at_once", "passes"), [(3, 1), (2, 2)])
+def test_a_stack_is_relabelled_together_by_each_trials_settings(task_of, monkeypatch, device, trials_at_once, passes):
+    task = task_of()[0].to(device)
+    varied = [{"threshold_1": 0.5}, {"threshold_1": 0.9, "dropout": 0.1}, {"threshold_1": 0.9, "dropout": 0.6}]
+    methods = [DFR(steps=20, batch_size=8, lr=3e-4, **settings) for settings in varied]
+    engine = Engine(methods[0], task, stacked=True)
+    engine.advance(states := [engine.start(method, 0) for method in methods], 1)
+    with torch.no_grad():
+        alone = [state.method.refreshed_buffers(state.net, engine.task, 1)["target_labels"] for state in states]
+    monkeypatch.setattr(stack, "_ROWS_AT_ONCE", 120 * trials_at_once)
+    calls = calls_of(monkeypatch, DFR, "refreshed_buffers")
+    engine.advance(states, 2)
+    assert len(calls) == passes and len({int((labels >= 0).sum()) for labels in alone}) == 3
+    for state, labels in zip(states, alone, strict=True):
+        assert torch.equal(state.net.target_labels, labels)

@@ -18,14 +18,19 @@ def test_neighbour_agreement_worked_out_on_paper():
     assert neighbour_agreement(torch.zeros(4, dtype=torch.long), neighbours) == 0
 
 
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
 @pytest.mark.parametrize("open_set", [False, True])
-def test_right_answers_beat_noisy_swapped_and_collapsed_ones(task_of, open_set):
+def test_right_answers_beat_noisy_swapped_and_collapsed_ones(task_of, open_set, device):
     task, truth = task_of(target=(20, 20, 20, 30 * open_set), open_set=open_set)
     right = truth.masked_fill(truth == 3, -1)
     noisy = torch.where(torch.arange(len(right)) % 5 == 0, right.flip(0), right)
     swapped = torch.tensor([1, 0, 2, -1])[right]
-    judge = Judge(task, baseline_for(task), np.full(len(truth), -1))
-    verdicts = [judge.verdict(labels, open_set) for labels in (right, noisy, swapped, torch.zeros_like(right))]
+    judge = Judge(task, baseline_for(task), np.full(len(truth), -1), torch.device(device))
+    answers = [(labels, open_set) for labels in (right, noisy, swapped, torch.zeros_like(right))]
+    judge.at_once = 3
+    verdicts = judge.verdicts(answers)
+    assert [verdict.scores for verdict in verdicts] == [judge.verdicts([answer])[0].scores for answer in answers]
+    assert [verdicts[place].scores["circular"] for place in (0, 2)] == [100, pytest.approx(100 / 3)]
     best, *others = (own["score"] for own in judge.scores(verdicts))
     assert best > max(others) + 5
     assert [verdict.collapsed for verdict in verdicts] == [False, False, False, True]
