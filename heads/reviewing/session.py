@@ -10,7 +10,8 @@ import featcache
 from featcache import NO_CLASS, InputError, class_key
 
 from ..classifier import REJECTED
-from ..runs.audit_files import stored_labels
+from ..evaluation.audit import sample_size
+from ..runs.audit_files import by_place, drawn_places, stored_labels
 from ..runs.auditing import update_audit
 from ..runs.run import Run
 from .journal import Action, Journal
@@ -20,6 +21,7 @@ from .model import Learner
 from .training import Trainer
 
 LONGEST_NAME = 100
+_FEWEST_AUDITED = 30
 
 
 class Session:
@@ -109,11 +111,17 @@ class Session:
             return run, command
 
     def keep_audit(self) -> Run:
-        """Let the audit measure the reviewed run too, unless its classes now mean something else."""
+        """Let the audit measure the run under review too, unless its classes or its sample are no longer that run's."""
         labels = self.labels
-        if Lesson.of(labels).renamed or not self.journal.audited:
+        if Lesson.of(labels).renamed or not self.journal.audited or self._is_cut_short(labels):
             return self.run
         return update_audit(self.run, {content: labels.audit.get(content) for content in self._audited()})
+
+    def _is_cut_short(self, labels: Labels) -> bool:
+        """The page audits no image that it trains on. Such gaps can end the earlier run's sample after a few images."""
+        review = self.run.review
+        seen = np.isin(drawn_places(review, self.run.record), list(by_place(review, labels.audit)))
+        return bool(sample_size(seen) < min(seen.sum(), _FEWEST_AUDITED))
 
     def _audited(self) -> list[bytes]:
         """The images that were audited on the page, even if that was undone."""

@@ -156,6 +156,15 @@ def test_a_name_that_a_file_would_misread_is_refused(client, name):
     assert client.request("add", {"label": name})[0] == 400 and client("state")["undo"] is None
 
 
+def test_an_audit_after_labelling_does_not_measure_the_earlier_run_on_a_few_images(client, page, run):
+    for name in ("bike", "mug", "pen"):
+        client.label(client.places_of(name)[:25], name)
+    learned(client)
+    audit(client, 20, lambda name: name.replace("lamp", NO_CLASS))
+    assert page.finish().audit.images == 20
+    assert heads.open_run(run.path).trust == run.trust and run.trust["basis"] == "estimate"
+
+
 def test_an_audit_hides_the_answer_never_trains_and_measures_the_finished_run(client, page, run):
     assert set(client("audit")) == {"places", "seen", "population", "sample", "again"}
     state = audit(client, 40, lambda name: name.replace("lamp", NO_CLASS))
