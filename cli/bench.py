@@ -27,7 +27,7 @@ def _listed(context: click.Context, option: click.Parameter, typed: tuple[str, .
 
 @command("bench")
 @click.argument("benchmark")
-@click.option("--data", required=True, metavar="FOLDER", help="Holds the domains, as images or as caches.")
+@click.option("--data", required=True, metavar="FOLDER", help="The folder that holds the domains, as images or caches.")
 @click.option("--out", required=True, metavar="FOLDER", help="Where the tables go.")
 @click.option(
     "--method",
@@ -39,36 +39,37 @@ def _listed(context: click.Context, option: click.Parameter, typed: tuple[str, .
     "Repeat for more.  [default: auto]",
 )
 @set_option
-@click.option("--grid", multiple=True, metavar="NAME=A,B,C", callback=assignments, help="A row for each value.")
-@click.option("--sweep", "sweeps", multiple=True, metavar="SWEEP", help="A row with a sweep's chosen settings.")
+@click.option("--grid", multiple=True, metavar="NAME=A,B,C", callback=assignments, help="Add a row for each value.")
+@click.option("--sweep", "sweeps", multiple=True, metavar="SWEEP", help="Add a row with a sweep's chosen settings.")
 @click.option(
     "--backbone",
     "backbones",
     multiple=True,
     callback=_listed,
     metavar="NAME",
-    help="Repeat for more; own gives each method its own choice.  [default: one for all methods]",
+    help="Repeat for more. The name own lets each method choose.  [default: one for all methods]",
 )
 @click.option("--against", metavar="ROW", help="Test each row against this one: dfr, 'dfr[lr=0.01]' or dfr@resnet50.")
 @click.option("--details", is_flag=True, help="Also keep each run's predictions and its scores by class.")
-@click.option("--seeds", default="0,1,2", show_default=True, callback=seed_list)
-@click.option("--tasks", multiple=True, callback=_listed, metavar="S:T,...", help="[default: all]")
+@click.option("--seeds", default="0,1,2", show_default=True, callback=seed_list, help="Run everything with each seed.")
+@click.option(
+    "--tasks", multiple=True, callback=_listed, metavar="S:T,...", help="Pairs of source:target.  [default: all]"
+)
 @protocol_options
-@click.option("--split-seed", type=int, help="Chooses the shots.  [default: each run's seed]")
+@click.option("--split-seed", type=int, help="The seed that draws the shots.  [default: each run's seed]")
 @click.option("--lists", metavar="FOLDER", help="Fixed splits for --shots, such as amazon_labeled_3.txt.")
 @recipe_options
 @finetune_rounds_option
-@click.option("--part", default="1/1", callback=_part, metavar="I/N", help="Do the I-th of N shares of the runs.")
+@click.option("--part", default="1/1", callback=_part, metavar="I/N", help="Do only part I of N, as in a job array.")
 @overwrite_option
 @device_option
 @scheduler_option
 def bench(scheduler: str | None, **options: Any) -> Outcome:
-    """Run methods over a BENCHMARK, and print their results beside the published ones.
+    """Compare methods on a BENCHMARK, beside its published results.
 
     BENCHMARK is office31, office-home, visda2017, adaptiope, mini-domainnet, npu-rsda, office-caltech, pacs,
-    one of the field-* families, or a manifest of your own.
-    --open-set takes the benchmark's own number of known classes, and images get
-    the papers' centre crop.
+    field-blood, field-remote, field-signs, field-steel, field-waste, or a TOML manifest of your own.
+    With --open-set, the benchmark's standard classes are the known ones. Images get the papers' centre crop.
     """
     with featcache.connect(scheduler) as executor, progress_bars() as progress:
         result = heads.bench(**task_arguments(options), executor=executor, progress=progress)

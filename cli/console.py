@@ -15,7 +15,9 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from featcache import InputError, Progress
+from featcache import InputError, Progress, counted
+
+from .help_pages import CommandWithHeadings
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
@@ -24,7 +26,9 @@ BAD_INPUT = 2
 COLLAPSED = 3
 INTERRUPTED = 130
 
-device_option = click.option("--device", help="cpu, cuda, cuda:1, ...  [default: the best there is]")
+device_option = click.option(
+    "--device", metavar="NAME", help="cpu, cuda, cuda:1 or mps.  [default: a working CUDA GPU, else cpu]"
+)
 overwrite_option = click.option("--overwrite", is_flag=True, help="Replace an earlier result at --out.")
 scheduler_option = click.option("--scheduler", metavar="ADDRESS", help="Spread the work over a Dask cluster.")
 
@@ -40,10 +44,10 @@ class Outcome:
 
 class _Notices(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        click.echo(record.getMessage(), err=True)
+        click.echo("Warning: " * (record.levelno == logging.WARNING) + record.getMessage(), err=True)
 
 
-class _Command(click.Command):
+class _Command(CommandWithHeadings):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         """Refuse a second value for an option that takes one, where click would keep the last in silence."""
         _, _, given = self.make_parser(ctx).parse_args(list(args))
@@ -51,7 +55,7 @@ class _Command(click.Command):
             if count > 1 and _takes_one_value(option) and not ctx.resilient_parsing:
                 names = " or ".join([max(option.opts, key=len), *option.secondary_opts])
                 raise click.UsageError(
-                    f"{names} is given {count} times. Give it once, and run a command for each.", ctx
+                    f"{names} is given {count} times. It takes one value, so run a command for each.", ctx
                 )
         return super().parse_args(ctx, args)
 
@@ -85,7 +89,9 @@ def command(name: str) -> Callable[[Callable[..., Outcome]], click.Command]:
             click.get_current_context().exit(outcome.status)
 
         built = click.command(name, cls=_Command)(run)
-        built.params.append(click.Option(["--json", "as_json"], is_flag=True, help="Print one JSON object."))
+        built.params.append(
+            click.Option(["--json", "as_json"], is_flag=True, help="Print the result as one JSON object.")
+        )
         return built
 
     return decorate
@@ -96,6 +102,12 @@ def _collect_garbage_rarely() -> None:
     """Searching torch's modules for cycles, while they load and again at exit, takes half a second."""
     gc.set_threshold(50_000)
     atexit.register(gc.freeze)
+
+
+def image_counts(images: dict[str, int]) -> str:
+    """A result's images by status, in words."""
+    others = [f"{images[status]:,} {status}" for status in ("rejected", "unreadable") if images[status]]
+    return ", ".join([f"{counted(images['known'], 'image')} labelled", *others])
 
 
 def _failure(message: str, status: int) -> Outcome:

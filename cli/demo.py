@@ -14,7 +14,7 @@ from .console import Outcome, command, device_option, progress_bars
 @click.option("--out", default="featcache-demo", show_default=True, metavar="FOLDER", help="Where everything goes.")
 @device_option
 def demo(**options: Any) -> Outcome:
-    """Run both stages on handwritten digits, and print the accuracy before and after adapting."""
+    """Try it on handwritten digits, with no data of your own."""
     with progress_bars() as progress:
         run = heads.demo(**options, progress=progress)
     before, after = run.metrics["probe"]["accuracy"], run.metrics["accuracy"]

@@ -18,9 +18,10 @@ from .train import reject_rate_option
 @reject_rate_option
 @overwrite_option
 def export(**options: Any) -> Outcome:
-    """Write a RUN as one ONNX file, from resized RGB images to labels."""
+    """Write a RUN's backbone and classifier as one ONNX file."""
     model = heads.export(**options)
     size = model.input_size
     return Outcome(
-        vars(model), f"{model.path}: (batch, {size}, {size}, 3) uint8 RGB to {len(model.classes):,} classes."
+        vars(model),
+        f"{model.path}: {len(model.classes):,} classes, for uint8 RGB images of shape (batch, {size}, {size}, 3)",
     )

@@ -23,29 +23,42 @@ def together(*options: Decorator) -> Decorator:
 
 _backbone_option = click.option(
     "--backbone",
+    metavar="NAME",
     help="siglip, dinov2-small, dinov2-base, resnet50, resnet101 or any timm name.  "
-    "[default: the method's; else resnet50]",
+    "[default: siglip for the method auto; otherwise resnet50]",
 )
 
 _input_options = together(
-    click.option("--weights", metavar="FILE", help="Local weights for the backbone, such as `finetune` writes."),
-    click.option("--size", type=int, help="The side of the backbone's input, in pixels.  [default: its own]"),
-    click.option("--crop", type=click.Choice(CROPS), help="none keeps the whole frame.  [default: none]"),
-    click.option("--interpolation", type=click.Choice(INTERPOLATIONS), help="[default: the backbone's own]"),
+    click.option("--weights", metavar="FILE", help="Weights for the backbone, as from `featcache finetune`."),
+    click.option("--size", type=int, metavar="PIXELS", help="The side of the input image.  [default: the backbone's]"),
+    click.option(
+        "--crop", type=click.Choice(CROPS), help="Keep the whole image, or the papers' centre crop.  [default: none]"
+    ),
+    click.option(
+        "--interpolation", type=click.Choice(INTERPOLATIONS), help="How images are resized.  [default: the backbone's]"
+    ),
     click.option(
         "--pixel-range",
         metavar="BLACK,WHITE",
-        help="The values to show of 16-bit, signed or floating-point images.  [default: measured on each domain]",
+        help="The values that are black and white in 16-bit or floating-point images.  [default: measured]",
     ),
-    click.option("--bands", metavar="R,G,B", help="The bands to show of images that have many, counted from 1."),
+    click.option("--bands", metavar="R,G,B", help="The bands to use of multi-band images, counted from 1."),
 )
 
 recipe_options = together(
     _input_options,
-    click.option("--precision", type=click.Choice(PRECISIONS), help="[default: the fastest that matches fp32]"),
-    click.option("--views", type=int, metavar="N", help="Also store flipped and cropped views.  [default: 1]"),
     click.option(
-        "--own-statistics/--no-own-statistics", default=None, help="Estimate batch-norm statistics on each domain."
+        "--precision",
+        type=click.Choice(PRECISIONS),
+        help="The backbone's arithmetic.  [default: the fastest that is close to fp32]",
+    ),
+    click.option(
+        "--views", type=int, metavar="N", help="Store N views of each image, adding flips and crops.  [default: 1]"
+    ),
+    click.option(
+        "--own-statistics/--no-own-statistics",
+        default=None,
+        help="Use each domain's own batch-norm statistics, not the weights'.",
     ),
 )
 
@@ -55,8 +68,12 @@ backbone_options = together(_backbone_option, recipe_options)
 classes_option = click.option("--classes", metavar="FILE", help="Names for numbered classes: lines, CSV, JSON or YAML.")
 
 listing_options = together(
-    click.option("--root", metavar="FOLDER", help="Where a list's paths start.  [default: the list's folder]"),
+    click.option(
+        "--root", metavar="FOLDER", help="The folder that its paths are relative to.  [default: the list's folder]"
+    ),
     classes_option,
     click.option("--path-column", metavar="NAME", help="The column of a table that names the images."),
-    click.option("--label-column", metavar="NAME", help="The column of a table that holds the labels, or none."),
+    click.option(
+        "--label-column", metavar="NAME", help="The column of a table that holds the labels; none ignores them."
+    ),
 )

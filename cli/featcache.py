@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 import featcache
+from featcache import counted
 
 from .console import (
     BAD_INPUT,
@@ -20,16 +21,11 @@ from .console import (
 )
 from .extraction_options import backbone_options, classes_option, listing_options
 from .finetune import finetune
+from .help_pages import Program
 from .prune import prune
 
 PATH = click.Path(path_type=Path)
 out_option = click.option("--out", required=True, type=PATH, metavar="CACHE", help="The cache's folder.")
-
-
-@click.group()
-@click.version_option(package_name="featcache")
-def main() -> None:
-    """Run a backbone over images once, into a cache of features for `heads`."""
 
 
 @command("extract")
@@ -37,7 +33,7 @@ def main() -> None:
 @out_option
 @backbone_options
 @listing_options
-@click.option("--labels", type=click.Choice(["folders", "none"]), help="none drops all labels.")
+@click.option("--labels", type=click.Choice(["folders", "none"]), help="With none, any labels are ignored.")
 @overwrite_option
 @device_option
 @scheduler_option
@@ -46,39 +42,41 @@ def extract(images: Path, out: Path, scheduler: str | None, **options: Any) -> O
 
     IMAGES is a folder of class folders, an unlabelled folder, a list file, or a CSV table with the columns
     path and, optionally, label. Run it again to resume, to repair the cache, or to follow changes to the
-    images: only new content is computed, and options left out are the cache's own.
+    images. Only new images are computed, and options that you leave out keep the cache's values.
     """
     with featcache.connect(scheduler) as executor, progress_bars() as progress:
         cache = featcache.extract(images, out, executor=executor, progress=progress, **options)
     summary = cache.summary() | {"computed": cache.computed}
-    return Outcome(summary, f"{out}: {_contents(summary)}; {cache.computed:,} computed.")
+    return Outcome(summary, f"{out}: {_contents(summary)}; {cache.computed:,} newly computed.")
 
 
 @command("import")
 @click.argument("file", type=PATH)
 @out_option
-@click.option("--key", metavar="NAME", help="The features' array, where the file's names do not tell.")
-@click.option("--label-key", metavar="NAME", help="The labels' array or column, or none.")
-@click.option("--transpose", is_flag=True, help="The file holds an image a column.")
+@click.option("--key", metavar="NAME", help="The array that holds the features, if the file has several.")
+@click.option("--label-key", metavar="NAME", help="The array or column that holds the labels; none ignores them.")
+@click.option("--transpose", is_flag=True, help="The file has a column for each image, not a row.")
 @classes_option
 @overwrite_option
 def import_(file: Path, out: Path, **options: Any) -> Outcome:
     """Make a cache of the features in a .npz, .npy, .mat, .pt or CSV FILE."""
     with progress_bars() as progress:
         summary = featcache.import_features(file, out, progress=progress, **options).summary()
-    return Outcome(summary, f"{out}: {_contents(summary)}; {summary['layers']['pooled']} features wide.")
+    return Outcome(
+        summary, f"{out}: {_contents(summary)}; {counted(summary['layers']['pooled'], 'feature')} in each row."
+    )
 
 
 @command("export")
 @click.argument("cache", type=PATH)
 @click.option("--out", required=True, type=PATH, metavar="FILE.npz", help="The file to write.")
-@click.option("--layer", default="pooled", show_default=True, help="pooled, or a ResNet's logits.")
+@click.option("--layer", default="pooled", show_default=True, help="pooled, or logits for a ResNet's last layer.")
 @overwrite_option
 def export(cache: Path, out: Path, layer: str, overwrite: bool) -> Outcome:
     """Write a CACHE's features, labels and paths to a .npz file."""
     opened = featcache.open_cache(cache)
     rows = featcache.export_features(opened, out, layer=layer, overwrite=overwrite)
-    return Outcome({"path": out, "rows": rows, "unreadable": opened.errors}, f"{out}: {rows:,} rows.")
+    return Outcome({"path": out, "rows": rows, "unreadable": opened.errors}, f"{out}: {counted(rows, 'row')}.")
 
 
 @command("info")
@@ -101,8 +99,8 @@ def info(cache: Path) -> Outcome:
         if recipe["bands"]:
             lines["Settings"] += f", bands {','.join(map(str, recipe['bands']))}"
         if recipe["seen"]:
-            lines["Fine-tuned"] = f"on the labels of {len(recipe['seen']):,} images"
-    lines["Size"] = f"{summary['bytes'] / 1e6:,.1f} MB in {summary['shards']:,} shards"
+            lines["Fine-tuned"] = f"on the labels of {counted(len(recipe['seen']), 'image')}"
+    lines["Size"] = f"{summary['bytes'] / 1e6:,.1f} MB in {counted(summary['shards'], 'shard')}"
     lines["Fingerprint"] = summary["fingerprint"]
     rows = [
         *lines.items(),
@@ -121,21 +119,23 @@ def verify(cache: Path) -> Outcome:
     for fault in faults:
         click.echo(f"Error: {fault}", err=True)
     record = {"path": cache, "ok": not faults, "rows": len(opened), "faults": faults}
-    return Outcome(record, "", BAD_INPUT) if faults else Outcome(record, f"{cache}: sound, {len(opened):,} rows.")
+    if faults:
+        return Outcome(record, "", BAD_INPUT)
+    return Outcome(record, f"{cache}: intact, {counted(len(opened), 'row')}.")
 
 
 @command("download")
 @click.argument("backbone")
 def download(backbone: str) -> Outcome:
-    """Fetch a BACKBONE's weights now, for later work without a network."""
+    """Download a BACKBONE's weights now, to work offline later."""
     path = featcache.download(backbone)
     return Outcome({"backbone": backbone, "path": path}, str(path))
 
 
 def _contents(summary: dict[str, Any]) -> str:
-    parts = [f"{summary['rows']:,} {'images' if summary['recipe'] else 'rows'}"]
+    parts = [counted(summary["rows"], "image" if summary["recipe"] else "row")]
     if classes := len(summary["classes"]):
-        parts.append(f"{classes:,} {'class' if classes == 1 else 'classes'}")
+        parts.append(counted(classes, "class"))
     if summary["unlabelled"]:
         parts.append(f"{summary['unlabelled']:,} unlabelled" if classes else "unlabelled")
     if summary["unreadable"]:
@@ -148,5 +148,8 @@ def _printable(text: str) -> str:
     return text.encode(errors="backslashreplace").decode()
 
 
-for each in (extract, finetune, import_, export, info, verify, download, prune):
-    main.add_command(each)
+main = Program(
+    "featcache",
+    "Run a backbone over images once, into a cache of features that `heads` trains on.",
+    [extract, info, verify, import_, export, finetune, download, prune],
+)

@@ -8,6 +8,7 @@ import click
 
 import featcache
 import heads
+from featcache import counted
 
 from .console import Outcome, command, device_option, overwrite_option, progress_bars
 from .extraction_options import listing_options, network_options, together
@@ -28,26 +29,27 @@ schedule_options = together(
 @network_options
 @listing_options
 @click.option("--known", metavar="N|NAMES", help="Train on the first N classes only, or on those named: mug,pen.")
-@click.option("--shots", metavar="K|P%", help="Train on K images a class, or on P%.")
-@click.option("--split-seed", type=int, default=0, show_default=True, help="Chooses the shots.")
+@click.option("--shots", metavar="K|P%", help="Train on K images of each class, or on P% of them.")
+@click.option("--split-seed", type=int, default=0, show_default=True, help="The seed that draws the shots.")
 @click.option("--pseudo-labels", "run", metavar="RUN", help="Also train on a run's confident target images.")
 @schedule_options
 @overwrite_option
 @device_option
 def finetune(run: str | None, **options: Any) -> Outcome:
-    """Fine-tune a backbone on labelled IMAGES, for `extract --weights`.
+    """Fine-tune a backbone on labelled IMAGES.
 
-    Run it again to resume. --known, --shots and --split-seed choose the same images as in `heads train`.
+    Give the result to `featcache extract` or `heads train` as --weights. Run the command again to resume.
+    --known, --shots and --split-seed choose the same images as in `heads train`.
     """
     pseudo_labels = None if run is None else heads.confident_labels(run)
     with progress_bars() as progress:
         path, notes = featcache.finetune(**options, pseudo_labels=pseudo_labels, progress=progress)
     images = notes["images"]
     guessed = f" and {images['pseudo_labelled']:,} pseudo-labelled" if run else ""
-    lines = [f"{path}: {notes['steps']:,} steps on {images['labelled']:,} labelled{guessed} images."]
+    lines = [f"{path}: {counted(notes['steps'], 'step')} on {counted(images['labelled'], 'labelled image')}{guessed}."]
     if images["held_back"]:
         lines.append(
-            f"Accuracy on {images['held_back']:,} held-back images: "
+            f"Accuracy on {counted(images['held_back'], 'held-back image')}: "
             f"{notes['accuracy_before']:.1f} before, {notes['accuracy']:.1f} after."
         )
     return Outcome({"path": path, **{key: notes[key] for key in _SUMMARY}}, "\n".join(lines))

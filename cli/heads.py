@@ -1,11 +1,10 @@
 """The `heads` command."""
 
-import click
-
 from .audit import audit
 from .bench import bench
 from .demo import demo
 from .export import export
+from .help_pages import Program
 from .labels import labels
 from .predict import nearest, predict
 from .report import report
@@ -13,22 +12,12 @@ from .review import review
 from .sweep import sweep
 from .train import methods, train
 
+main = Program(
+    "heads",
+    """Adapt an image classifier to a new domain, on cached features.
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"]})
-@click.version_option(package_name="featcache")
-def main() -> None:
-    """Adapt an image classifier to a new domain, on cached features."""
-
-
-main.add_command(train)
-main.add_command(sweep)
-main.add_command(bench)
-main.add_command(methods)
-main.add_command(predict)
-main.add_command(labels)
-main.add_command(export)
-main.add_command(nearest)
-main.add_command(report)
-main.add_command(review)
-main.add_command(audit)
-main.add_command(demo)
+    The source is the images that have labels, and the target is the images that need them. Start with
+    `heads train`, which writes a run: a folder with the model and its predictions.
+    """,
+    [train, report, review, audit, labels, predict, nearest, export, methods, sweep, bench, demo],
+)

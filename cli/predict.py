@@ -9,26 +9,30 @@ import click
 
 import heads
 
-from .console import Outcome, command, device_option, overwrite_option, progress_bars
+from .console import Outcome, command, device_option, image_counts, overwrite_option, progress_bars
 
 
 @command("predict")
 @click.argument("run")
 @click.argument("images", metavar="IMAGES_OR_CACHE")
 @click.option("--out", metavar="FILE.csv", help="Where the predictions go.  [default: the screen]")
-@click.option("--as-run", metavar="FOLDER", help="Write a run's folder for these images, to report on and review.")
+@click.option("--as-run", metavar="FOLDER", help="Write a run for these images, to report on, audit or review.")
 @click.option("--top-k", type=int, default=0, metavar="K", help="Also list each image's K likeliest classes.")
 @click.option(
     "--reject-rate",
     type=float,
     metavar="SHARE",
-    help="Reject by the threshold that rejects this share of the run's own target, such as 0.05.",
+    help="Use the threshold that rejects this share of the run's target, such as 0.05. With 0, nothing is rejected.",
 )
-@click.option("--root", metavar="FOLDER", help="For lists: where their paths start.")
+@click.option("--root", metavar="FOLDER", help="The folder that a list's paths are relative to.")
 @overwrite_option
 @device_option
 def predict(out: str | None, as_run: str | None, overwrite: bool, **options: Any) -> Outcome:
-    """Label one image, a folder, a list or a cache with a run."""
+    """Label new images with a RUN's model.
+
+    Give one image, a folder, a list file, a CSV table or a cache. The model does not adapt to them, and a warning
+    says if they have drifted from the run's target.
+    """
     if as_run and (out or options.pop("top_k")):
         raise click.UsageError("--as-run writes its own predictions.csv. Leave out --out and --top-k.")
     with progress_bars() as progress:
@@ -48,10 +52,8 @@ def predict(out: str | None, as_run: str | None, overwrite: bool, **options: Any
 
 def _summary(record: dict[str, Any]) -> Outcome:
     images, drift = record["images"], record["drift"]
-    counts = [f"{images['known']:,} images labelled"]
-    counts += [f"{images[status]:,} {status}" for status in ("rejected", "unreadable") if images[status]]
     found = "yes" if drift["alarm"] else f"not checked: {drift['unchecked']}" if drift["unchecked"] else "none found"
-    return Outcome(record, f"{', '.join(counts)}\nDrift: {found}\nPredictions: {record['path']}")
+    return Outcome(record, f"{image_counts(images)}\nDrift: {found}\nPredictions: {record['path']}")
 
 
 def _line(row: dict[str, Any]) -> str:
@@ -67,12 +69,13 @@ def _line(row: dict[str, Any]) -> str:
 @command("nearest")
 @click.argument("run")
 @click.argument("images", nargs=-1, required=True, metavar="IMAGE...")
-@click.option("-k", "--top-k", "k", type=int, default=5, show_default=True, help="Source images to list for each.")
-@click.option("--source", multiple=True, metavar="S", help="Images or a cache to search.  [default: the run's source]")
+@click.option("-k", "--top-k", "k", type=int, default=5, show_default=True, help="How many to list for each.")
+@click.option("--source", multiple=True, metavar="IMAGES", help="Images or a cache to search.  [default: the run's]")
 @device_option
 def nearest(**options: Any) -> Outcome:
-    """List the source images nearest to an image, in the run's learned space.
+    """List the source images that are most like an IMAGE.
 
+    Similarity is the cosine in the space that the RUN learned.
     IMAGE is a file, a folder, a list, a cache, or a path as the run's predictions.csv writes it.
     """
     with progress_bars() as progress:

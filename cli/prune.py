@@ -13,7 +13,7 @@ import featcache
 from .console import Outcome, command
 
 _HINTS = {
-    "still of use": "labels find their images through them",
+    "still of use": "your labels use them to find images that have left a target",
     "used recently": "--older-than 0 removes them",
     "perhaps the only copy": "--weights removes them",
 }
@@ -26,7 +26,10 @@ _HINTS = {
 )
 @click.option("--weights", is_flag=True, help="Also remove the copies of --weights files, which may be the only ones.")
 def prune(**options: Any) -> Outcome:
-    """Free the space that featcache keeps under FEATCACHE_HOME, sparing what a running command uses."""
+    """Free disk space under FEATCACHE_HOME.
+
+    Whatever a running command uses is kept.
+    """
     pruned = featcache.prune(**options)
     removed, freed = ("Would remove", "would be freed") if options["dry_run"] else ("Removed", "freed")
     sizes = defaultdict(list)

@@ -16,6 +16,6 @@ from .console import Outcome, command, overwrite_option
 @click.option("--thumbnails/--no-thumbnails", default=True, help="Whether the page holds pictures of the images.")
 @overwrite_option
 def report(**options: Any) -> Outcome:
-    """Write one HTML page on a run, a sweep or a benchmark."""
+    """Write an HTML report on a run, a sweep or a benchmark."""
     page = heads.report(**options)
     return Outcome({"report": str(page)}, f"Report: {page}")

@@ -12,6 +12,7 @@ from urllib.parse import urlsplit
 import click
 
 import heads
+from featcache import counted
 
 from .console import Outcome, command, device_option
 
@@ -25,7 +26,11 @@ from .console import Outcome, command, device_option
 @click.option("--method", metavar="FILE.py:CLASS", help="The run's method, if it is your own.")
 @device_option
 def review(run: str, **options: Any) -> Outcome:
-    """Open a page on which you label a RUN's images in groups, and measure its accuracy."""
+    """Correct a RUN in the browser, and measure its accuracy.
+
+    You name groups of similar images while the model learns from them. The page is served on this machine only,
+    and saves each label at once, so you can stop and go on later.
+    """
     for handler in logging.getLogger("heads").handlers:  # Each update of the model would repeat the run's notices.
         handler.addFilter(lambda notice: notice.thread == main_thread().ident or notice.levelno >= logging.ERROR)
     with heads.review(run, **options) as page, suppress(KeyboardInterrupt):
@@ -36,5 +41,6 @@ def review(run: str, **options: Any) -> Outcome:
         while True:
             time.sleep(60)
     finished = page.finished and page.finished.path
+    kept = counted(page.labelled, "training label is", "training labels are")
     ending = f"The finished run is {finished}." if finished else "Run the same command to go on."
-    return Outcome({"labelled": page.labelled, "run": finished}, f"{page.labelled:,} labels are kept. {ending}")
+    return Outcome({"labelled": page.labelled, "run": finished}, f"{kept} saved. {ending}")

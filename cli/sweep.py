@@ -8,6 +8,7 @@ import click
 
 import featcache
 import heads
+from featcache import counted
 
 from .console import Outcome, command, device_option, overwrite_option, progress_bars, scheduler_option
 from .task_options import assignments, seed_list, task_arguments, task_options
@@ -30,7 +31,9 @@ _LEADERS = 5
 )
 @click.argument("more_grid", nargs=-1, metavar="[NAME=A,B,C]...", callback=assignments)
 @click.option("--trials", type=int, metavar="N", help="Search the method's ranges with N trials.")
-@click.option("--settings", "settings_file", metavar="FILE", help="A TOML file of fixed values, lists and ranges.")
+@click.option(
+    "--settings", "settings_file", metavar="FILE", help="A TOML file of settings: fixed values, lists and ranges."
+)
 @click.option(
     "--seeds",
     "--seed",
@@ -38,7 +41,7 @@ _LEADERS = 5
     show_default=True,
     metavar="0,1,2",
     callback=seed_list,
-    help="Every trial runs with each, and is judged by their mean.",
+    help="Run every trial with each seed, and judge it by the mean.",
 )
 @click.option("--select-labels", metavar="FILE", help="A CSV of target labels to choose the trial by.")
 @click.option("--early-stopping/--no-early-stopping", default=True, help="Drop a search's hopeless trials early.")
@@ -46,7 +49,10 @@ _LEADERS = 5
 @device_option
 @scheduler_option
 def sweep(scheduler: str | None, grid: dict[str, str], more_grid: dict[str, str], **options: Any) -> Outcome:
-    """Try many settings of a method, and choose one without target labels."""
+    """Try many settings of a method, and choose without target labels.
+
+    Give --grid or --trials. The chosen trial is written as an ordinary run, in the folder best/ under --out.
+    """
     if twice := grid.keys() & more_grid.keys():
         raise click.UsageError(f"{', '.join(twice)} is given twice.")
     rows: list[dict[str, Any]] = []
@@ -62,7 +68,10 @@ def sweep(scheduler: str | None, grid: dict[str, str], more_grid: dict[str, str]
     statuses = [row["status"] for row in done.trials]
     counts = ", ".join(f"{statuses.count(status)} {status}" for status in dict.fromkeys(statuses))
     basis = "by your labels" if done.record["select_labels"] else "without target labels"
-    lines = [f"{len(statuses)} trials ({counts}): {done.path / 'trials.csv'}", f"Chosen {basis}: {_line(done.chosen)}"]
+    lines = [
+        f"{counted(len(statuses), 'trial')} ({counts}): {done.path / 'trials.csv'}",
+        f"Chosen {basis}: {_line(done.chosen)}",
+    ]
     if done.oracle:
         lines.append(f"Oracle, picked by the target's labels, for comparison only: {_line(done.oracle)}")
     record = {"sweep": str(done.path), "trials": len(statuses), "chosen": done.chosen, "oracle": done.oracle}

@@ -39,31 +39,35 @@ set_option = click.option(
 )
 
 protocol_options = together(
-    click.option("--open-set", is_flag=True, help="The target holds classes that the source lacks: reject them."),
-    click.option("--closed-set", is_flag=True, help="The target holds only the source's classes."),
+    click.option(
+        "--open-set", is_flag=True, help="The target holds classes that the source lacks: reject their images."
+    ),
+    click.option("--closed-set", is_flag=True, help="The target holds only the source's classes: reject nothing."),
     click.option(
         "--known",
         metavar="N|NAMES",
         help="Keep only the source's first N classes, or those named: mug,pen. Implies --open-set.",
     ),
-    click.option("--rename", metavar="FILE", help="A CSV of from,to: other names for classes, in every domain."),
+    click.option("--rename", metavar="FILE", help="A CSV of from,to that renames or merges classes in every domain."),
     click.option(
-        "--no-names", "use_names", flag_value=False, default=True, help="Do not take class names as evidence."
+        "--no-names", "use_names", flag_value=False, default=True, help="Do not use the meaning of the class names."
     ),
-    click.option("--shots", metavar="K|P%", help="Keep the labels of K source images a class, or of P%."),
+    click.option("--shots", metavar="K|P%", help="Keep the labels of only K source images per class, or P%."),
 )
 
 task_options = together(
-    click.option("--source", multiple=True, metavar="S", help="Labelled images or their cache; repeat for more."),
-    click.option("--names", metavar="A,B|FILE", help="Class names, to adapt with no source images."),
-    click.option("--describe", metavar="FILE", help="A CSV of class,text, for names that say too little."),
-    click.option("--target", required=True, metavar="T", help="The images to label, or their cache."),
-    click.option("--out", required=True, metavar="FOLDER", help="Where the result goes."),
+    click.option("--source", multiple=True, metavar="IMAGES", help="The labelled images; repeat for more sources."),
+    click.option("--names", metavar="A,B|FILE", help="Class names, in place of --source."),
+    click.option(
+        "--describe", metavar="FILE", help="A CSV of class,text that describes classes whose names say little."
+    ),
+    click.option("--target", required=True, metavar="IMAGES", help="The images to label."),
+    click.option("--out", required=True, metavar="FOLDER", help="The folder to write."),
     click.option("--method", default="auto", show_default=True, help="A name from `heads methods`, or file.py:Class."),
     set_option,
     protocol_options,
-    click.option("--split-seed", type=int, default=0, show_default=True, help="Chooses the shots."),
-    click.option("--source-unlabelled", metavar="U", help="More source images, without labels."),
+    click.option("--split-seed", type=int, default=0, show_default=True, help="The seed that draws the shots."),
+    click.option("--source-unlabelled", metavar="IMAGES", help="More source images, without labels."),
     click.option(
         "--target-labels",
         metavar="FILE",

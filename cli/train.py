@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import inspect
+import textwrap
 from typing import Any
 
 import click
 
 import heads
+from featcache import counted
 
-from .console import COLLAPSED, Outcome, command, device_option, overwrite_option, progress_bars
+from .console import COLLAPSED, Outcome, command, device_option, image_counts, overwrite_option, progress_bars
 from .task_options import task_arguments, task_options
 
 _METRICS = {
@@ -24,22 +26,34 @@ _SUMMARY = ("method", "settings", "seed", "steps", "seconds", "images", "collaps
 _SETTING = {False: "closed set", True: "open set", None: "either"}
 
 reject_rate_option = click.option(
-    "--reject-rate", type=float, metavar="SHARE", help="Reject this share of the target, such as 0.05."
+    "--reject-rate",
+    type=float,
+    metavar="SHARE",
+    help="Reject this share of the target, such as 0.05, most doubtful first.",
 )
 finetune_rounds_option = click.option(
-    "--finetune-rounds", default=0, metavar="N", help="N times: fine-tune the backbone on the result, and adapt again."
+    "--finetune-rounds",
+    default=0,
+    metavar="N",
+    help="Fine-tune the backbone on the predictions and adapt again, N times.",
 )
 
 
 @command("train")
 @task_options
-@click.option("--seed", type=int, default=0, show_default=True)
+@click.option("--seed", type=int, default=0, show_default=True, help="The random seed of training.")
 @reject_rate_option
 @finetune_rounds_option
 @overwrite_option
 @device_option
 def train(**options: Any) -> Outcome:
-    """Adapt a classifier to the target, and label its images."""
+    """Adapt a classifier to the target, and label its images.
+
+    --source and --target each take a folder, a list file, a CSV table or a cache. The run's predictions.csv has
+    the labels. Afterwards, `heads report` shows what happened, and `heads review` lets you correct it.
+
+    Exit status: 0 on success, 2 for bad input, and 3 if the run collapsed into a few classes or rejections.
+    """
     with progress_bars() as progress:
         return outcome_of(heads.train(**task_arguments(options), progress=progress))
 
@@ -47,15 +61,14 @@ def train(**options: Any) -> Outcome:
 def outcome_of(run: heads.Run) -> Outcome:
     """What a user is told of a run."""
     record, images = run.record, run.record["images"]
-    counts = [f"{images['known']:,} images labelled"]
-    counts += [f"{images[status]:,} {status}" for status in ("rejected", "unreadable") if images[status]]
-    lines = [f"{record['method']}: {', '.join(counts)}, in {record['seconds']:.1f} s"]
+    lines = [f"{record['method']}: {image_counts(images)}, in {record['seconds']:.1f} s"]
     if run.metrics:
-        lines.append(f"On {run.metrics['scored_images']:,} labelled target images: {_metrics(run.metrics)}")
-        lines.append(f"The linear probe, without adapting: {_metrics(run.metrics['probe'])}")
+        scored = counted(run.metrics["scored_images"], "labelled target image")
+        lines.append(f"On {scored}: {_metrics(run.metrics)}")
+        lines.append(f"Without adapting (a linear probe): {_metrics(run.metrics['probe'])}")
     if run.trust:
-        low, high = run.trust["accuracy_range"]
-        lines.append(f"Accuracy: {low:.0f} to {high:.0f}%. {run.trust_note}")
+        lines.append(f"Accuracy: {run.trust_range}")
+        lines.append(textwrap.indent(textwrap.fill(run.trust_note, 100), "  "))
     lines.append(f"Predictions: {run.path / 'predictions.csv'}")
     summary = {"run": str(run.path), **{key: record[key] for key in _SUMMARY}, "trust_note": run.trust_note}
     return Outcome(summary, "\n".join(lines), COLLAPSED if run.collapsed else 0)

@@ -43,6 +43,8 @@ from .devices import head_device as head_device
 from .devices import usable_cores as usable_cores
 from .errors import InputError as InputError
 from .errors import check_names as check_names
+from .errors import counted as counted
+from .errors import sampled as sampled
 from .errors import some as some
 from .exchange.transfer import export_features as export_features
 from .exchange.transfer import import_features as import_features

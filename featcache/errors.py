@@ -2,6 +2,7 @@
 
 import difflib
 from collections.abc import Iterable
+from typing import SupportsInt
 
 
 class InputError(ValueError):
@@ -13,6 +14,21 @@ def some(names: Iterable[object], limit: int = 5) -> str:
     listed = [str(name) for name in names]
     rest = f" and {len(listed) - limit:,} more" if len(listed) > limit else ""
     return ", ".join(listed[:limit]) + rest
+
+
+def counted(number: SupportsInt, one: str, many: str | None = None) -> str:
+    """A number with its noun: "1 image", "2,000 images". `many` is for other plurals, as in "is" and "are"."""
+    if int(number) == 1:
+        return f"1 {one}"
+    return f"{int(number):,} {many or one + ('es' if one.endswith('s') else 's')}"
+
+
+def sampled(drawn: int, total: int, noun: str) -> str:
+    """A random sample in words: "a random 20 of the 60 images", "all 4 images", "both images", "the one image"."""
+    if drawn < total:
+        return f"a random {drawn:,} of the {counted(total, noun)}"
+    words = counted(total, noun).partition(" ")[2]
+    return {1: f"the one {words}", 2: f"both {words}"}.get(total, f"all {total:,} {words}")
 
 
 def check_names(names: Iterable[str], valid: Iterable[str], what: str) -> None:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ..csv_files import refuse_other_kinds
-from ..errors import InputError
+from ..errors import InputError, counted
 from ..images.class_names import class_key, class_number, refuse_ids, without_placeholders
 from .feature_tables import read_feature_table
 
@@ -77,7 +77,10 @@ def _oriented(file: Path, features: np.ndarray, arrays: Mapping[str, np.ndarray]
         log.info(f"{file} lists {width:,} labels or paths, so its {rows:,} by {width:,} features are read transposed.")
         return features.T
     if file.suffix.lower() == ".mat" and rows not in lengths:
-        log.warning(f"{file}: reading {rows:,} images of {width:,} features. If an image is a column, add --transpose.")
+        log.warning(
+            f"{file}: reading {counted(rows, 'image')} of {counted(width, 'feature')}. "
+            "If an image is a column, add --transpose."
+        )
     return features
 
 
@@ -193,13 +196,14 @@ def _checked(file: Path, features: np.ndarray, labels: Any, paths: Any) -> Featu
     finite = np.concatenate([np.isfinite(features[i : i + 4096]).all(1) for i in range(0, len(features), 4096)])
     if not finite.all():
         raise InputError(
-            f"{file}: {np.sum(~finite):,} rows hold NaN or infinite features; the first is row "
-            f"{np.argmin(finite)}, counting from 0. Remove or recompute them."
+            f"{file}: {counted(np.sum(~finite), 'row holds', 'rows hold')} NaN or infinite features, starting at row "
+            f"{np.argmin(finite)} (counting from 0). Remove or recompute each such row."
         )
     for name, column in (("labels", labels), ("paths", paths)):
         if column is not None and np.size(column) != len(features):
             raise InputError(
-                f"{file} has {len(features):,} rows of features and {np.size(column):,} {name}. Give one a row."
+                f"{file} has {counted(len(features), 'row')} of features and "
+                f"{counted(np.size(column), name.removesuffix('s'))}. Give one for each row."
             )
     texts = _texts(labels) if labels is not None else [""] * len(features)
     numeric = isinstance(labels, np.ndarray) and labels.dtype.kind == "f"
@@ -214,7 +218,7 @@ def _checked(file: Path, features: np.ndarray, labels: Any, paths: Any) -> Featu
 
 def _from_one_hot(file: Path, labels: np.ndarray) -> np.ndarray:
     if not (np.isin(labels, (0, 1)).all() and (labels.sum(axis=1) <= 1).all()):
-        raise InputError(f"{file}: the labels have shape {labels.shape}. Give one label a row.")
+        raise InputError(f"{file}: the labels have shape {labels.shape}. Give one label for each row.")
     return np.where(labels.any(axis=1), labels.argmax(axis=1), -1)
 
 

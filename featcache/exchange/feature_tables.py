@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from ..csv_files import Row, find_delimiter, read_rows
-from ..errors import InputError, some
+from ..errors import InputError, counted, some
 from ..images.class_names import class_key
 from ..images.label_tables import LABEL_COLUMNS, PATH_COLUMNS, ROW_NAMES, find_column, header_keys
 
@@ -49,14 +49,14 @@ def read_feature_table(file: Path, label_key: str | None) -> FeatureTable:
             cells.append("")
         if len(cells) < width or any(cells[width:]):
             raise InputError(
-                f"{file}, line {line}: {len(cells)} values where the first row has {width}. "
+                f"{file}, line {line}: {counted(len(cells), 'value')} where the first row has {width}. "
                 "Give every row the same width."
             )
         features.append(_numbers(file, line, [cells[column] for column in numeric]))
         labels.append(cells[label] if label is not None else "")
         paths.append(cells[path] if path is not None else "")
         if class_key(paths[-1]) in ("total", "sum", "mean", "average") and not labels[-1]:
-            raise InputError(f"{file}, line {line}: '{paths[-1]}' is a summary, and no image. Remove that row.")
+            raise InputError(f"{file}, line {line}: '{paths[-1]}' is a summary, not an image. Remove that row.")
     matrix = np.array(features, np.float32).reshape(len(features), len(numeric))
     named = header is not None and not _counts(header)
     if label_key is None and not named and any(map(_is_fraction, set(labels))):

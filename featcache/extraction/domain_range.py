@@ -52,7 +52,7 @@ def with_domain_range(recipe: Recipe, files: Sequence[File]) -> Recipe:
     _refuse_two_scales(sample, needed)
     if recipe.pixel_range and suits(recipe.pixel_range, needed):
         return recipe
-    log.info("Deep pixel values are scaled from %g (black) to %g (white); --pixel-range names others.", *needed)
+    log.info("Pixel values are scaled from %g (black) to %g (white). --pixel-range sets another range.", *needed)
     return with_range(recipe, needed)
 
 

@@ -15,7 +15,7 @@ from ..caches.cache import Cache, open_cache
 from ..caches.index import Index, Statistics, build_index
 from ..caches.shards import Shard, compact_shards, link_shards, locate, shard_files, usable_shards
 from ..caches.store import Store, is_cache, open_store, read_cache_settings
-from ..errors import InputError, some
+from ..errors import InputError, counted, some
 from ..images.class_folders import parent_of
 from ..images.decoding import load_views
 from ..images.decoding_options import DECODER
@@ -141,7 +141,7 @@ def extract(
     cache.computed = computed
     if cache.errors:
         named = some((f"{path} ({reason})" for path, reason in cache.errors.items()), 10)
-        log.warning("%s: cannot read %d of %d images: %s.", scan.root, len(cache.errors), len(cache), named)
+        log.warning(f"{scan.root}: cannot read {len(cache.errors):,} of {counted(len(cache), 'image')}: {named}.")
     return cache
 
 
@@ -156,8 +156,9 @@ def _with_measured_range(
         return with_range(recipe, stored)
     if recipe.decoder < DECODER:
         log.warning(
-            "Deep pixel values are scaled by their type's range, to match features made by featcache 0.1.0. That "
-            "leaves 12-bit and floating-point pictures nearly flat: for those, extract each domain with --overwrite."
+            "Pixels of more than 8 bits are scaled by their type's whole range, to match features made by featcache "
+            "0.1.0. That leaves 12-bit and floating-point pictures nearly flat: for those, extract each domain with "
+            "--overwrite."
         )
     return with_domain_range(with_range(recipe, stored or recipe.pixel_range), [image.file for image in images])
 
@@ -267,7 +268,7 @@ def _commit(
     if len(errors) == len(listing):
         path, reason = next(iter(errors.items()))
         raise InputError(
-            f"None of the {len(listing):,} images of {scan.images} can be read ({path}: {reason}). "
+            f"No image of {scan.images} can be read ({path}: {reason}). "
             "Check the files, and that their drive is mounted."
         )
     record = settings | {"errors": errors}

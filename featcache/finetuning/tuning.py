@@ -19,7 +19,7 @@ from ..backbones.weights import NOTES_KEY, NOTES_VERSION, read_notes
 from ..caches.cache import Cache
 from ..content import HASH_DTYPE, content_hash, file_hash
 from ..devices import choose_device, usable_cores
-from ..errors import InputError, some
+from ..errors import InputError, counted, some
 from ..extraction.domain_range import with_domain_range
 from ..extraction.home_caches import cache_for
 from ..home_folder import home
@@ -108,7 +108,9 @@ def finetune(
     source = _readable(listing.files, listing.labels, recipe.decoding, progress)
     names = class_order(source.labels)
     if len(names) < 2:
-        raise InputError(f"{images} holds {len(names)} classes. Fine-tuning needs a folder for each of two or more.")
+        raise InputError(
+            f"{images} holds {counted(len(names), 'class')}. Fine-tuning needs a folder for each of two or more."
+        )
     hashes = np.frombuffer(b"".join(_hashes(source.files)), HASH_DTYPE)
     rows = np.flatnonzero(keeps_label(source.labels, hashes, known, shots, split_seed)).tolist()
     decodings = [_domain_decoding(recipe, source.files, hashes.tolist())] * len(rows)
@@ -133,7 +135,7 @@ def _readable(files: Sequence[Path], labels: Sequence[str], decoding: Decoding, 
             faults[rows[done]] = found
         progress("Checking images", done + 1, len(rows))
     if faults:
-        log.warning("Left out %d images that cannot be read: %s.", len(faults), some(faults.values(), 10))
+        log.warning("Left out %s that cannot be read: %s.", counted(len(faults), "image"), some(faults.values(), 10))
     rows = [row for row in rows if row not in faults]
     return Labelled([files[row] for row in rows], [labels[row] for row in rows])
 

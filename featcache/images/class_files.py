@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ..csv_files import find_delimiter, read_rows, text_file
-from ..errors import InputError, some
+from ..errors import InputError, counted, some
 from .annotation_files import read_json
 from .class_names import class_key, class_number
 from .label_tables import find_column, header_keys
@@ -44,7 +44,7 @@ def name_numbers(labels: list[str], file: Path) -> list[str]:
     names = classes.names if classes.numbered else _count_from(file, classes, used)
     if missing := used - set(names):
         raise InputError(
-            f"{file} names {len(names)} classes, but not number {max(missing)}. "
+            f"{file} names {counted(len(names), 'class')}, but not number {max(missing)}. "
             "Give one name a line, in order, or each class's number before its name."
         )
     if blank := [number for number in used if not names[number] or "\0" in names[number]]:
@@ -60,7 +60,7 @@ def name_numbers(labels: list[str], file: Path) -> list[str]:
 def _count_from(file: Path, classes: ClassFile, used: set[int]) -> dict[int, str]:
     """A list's names by number, counting from 0 or from 1, where the labels leave no doubt."""
     names = classes.names
-    found = f"{file} names {len(names)} classes, and the labels run from {min(used)} to {max(used)}"
+    found = f"{file} names {counted(len(names), 'class')}, and the labels run from {min(used)} to {max(used)}"
     if 0 not in used:
         if max(used) != len(names):
             raise InputError(f"{found}, which could count from 0 or from 1. Put each class's number before its name.")

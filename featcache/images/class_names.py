@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 
 import numpy as np
 
-from ..errors import InputError, some
+from ..errors import InputError, counted, some
 
 log = logging.getLogger(__name__)
 
@@ -98,8 +98,8 @@ def without_placeholders(labels: list[str], origin: object, classes: Collection[
             words.append(label)
     if words:
         log.warning(
-            f"{origin}: {sum(map(labels.count, words)):,} images marked {some(sorted(words))} are taken as unlabelled. "
-            f"If that is a class, give it a longer name, such as 'class {min(words)}'."
+            f"{origin}: taking {counted(sum(map(labels.count, words)), 'image')} marked {some(sorted(words))} "
+            f"as unlabelled. If that is a class, give it a longer name, such as 'class {min(words)}'."
         )
     return [meaning.get(label, label) for label in labels]
 

@@ -118,7 +118,7 @@ class Walk:
             counts = some((f"{count:,} {suffix}" for suffix, count in self._skipped.most_common()), 10)
             emptied = some(sorted(self._folders_with_skipped), 10)
             log.warning(
-                f"{self.root}: skipping files that are no images of a known kind: {counts}."
+                f"{self.root}: skipping files that are not images of a known kind: {counts}."
                 + (emptied and f" That leaves no image in {emptied}.")
             )
         if self._hidden_folders:

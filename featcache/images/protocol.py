@@ -11,7 +11,7 @@ from fractions import Fraction
 
 import numpy as np
 
-from ..errors import InputError, some
+from ..errors import InputError, counted, some
 from .class_names import class_key, class_number, class_numbers, class_order, distinct_classes
 
 Known = int | str | Sequence[str] | None
@@ -39,7 +39,8 @@ def known_classes(classes: list[str], known: Known) -> list[str]:
             raise InputError(f"--known {','.join(known)}: name two or more classes, such as {','.join(classes[:2])}.")
         return [name for name in classes if class_key(name) in wanted]
     if known is not None and not 2 <= known <= len(classes):
-        raise InputError(f"--known {known}: the source has {len(classes)} classes. Give 2 to {len(classes)}.")
+        remedy = f"Give 2 to {len(classes)}" if len(classes) > 2 else "Leave it out"
+        raise InputError(f"--known {known}: the source has {counted(len(classes), 'class')}. {remedy}.")
     return classes[:known]
 
 

@@ -13,6 +13,8 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
+from ..errors import counted
+
 MAX_SAMPLE_BYTES = 4_000_000_000
 HEADER = 132
 _TIFF_MARKS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
@@ -140,7 +142,7 @@ def _shown_bands(values: np.ndarray, bands: tuple[int, ...], has_alpha: bool) ->
         return Raster(values)
     if bands:
         if max(bands) > count:
-            raise ValueError(f"it has {count} bands, and --bands names band {max(bands)}")
+            raise ValueError(f"it has {counted(count, 'band')}, and --bands names band {max(bands)}")
         return Raster(values[..., [band - 1 for band in bands]])
     # Writers call any fourth band alpha. A real one is opaque somewhere.
     opaque = 1 if values.dtype.kind == "f" else np.iinfo(values.dtype).max

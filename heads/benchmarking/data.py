@@ -11,7 +11,18 @@ from typing import Any
 import numpy as np
 
 import featcache
-from featcache import Cache, InputError, Listing, Progress, class_key, class_number, class_order, distinct_classes, some
+from featcache import (
+    Cache,
+    InputError,
+    Listing,
+    Progress,
+    class_key,
+    class_number,
+    class_order,
+    counted,
+    distinct_classes,
+    some,
+)
 
 from ..problems.classes import labels_by_row
 from ..problems.renaming import check_renames
@@ -56,7 +67,8 @@ class Copy:
         if len(shared) < fewest:
             raise InputError(
                 f"{source} ({some(self.classes[source])}) and {target} ({some(self.classes[target])}) share "
-                f"{len(shared)} classes. Match their names with --rename, or leave the task out with --tasks."
+                f"{counted(len(shared), 'class')}. Match their names with --rename, "
+                "or leave the task out with --tasks."
             )
         return shared
 
@@ -118,7 +130,7 @@ class Copy:
                 against = "" if stated else f" beside {first}"
                 detail = f":{against} it {' and '.join(faults)}" if faults else ""
                 raise InputError(
-                    f"{places[name]} has {len(found)} classes, and {manifest.title} has {count}{detail}. "
+                    f"{places[name]} has {counted(len(found), 'class')}, and {manifest.title} has {count}{detail}. "
                     "Correct the copy, or describe it in a manifest of your own."
                 )
 
@@ -128,7 +140,7 @@ class Copy:
         if len(counts) == len(manifest.domains):
             counts["This copy"] = (sum(map(len, self.domains.values())), manifest.images)
         self.notes += [
-            f"{name} has {found:,} images where {manifest.title} has {expected:,}, so results may not compare."
+            f"{name} has {counted(found, 'image')} where {manifest.title} has {expected:,}, so results may not compare."
             for name, (found, expected) in counts.items()
             if expected not in (None, found)
         ]

@@ -43,7 +43,7 @@ class Audit:
         worst = self.accuracy * self.images / (self.images + self.skipped)
         return [
             f"The audit has no label for {self.skipped:,} of the images that it drew. "
-            f"If the answers for all of those are wrong, the accuracy is about {worst:.0f}%."
+            f"If the model is wrong on every skipped image, the accuracy is about {worst:.0f}%."
         ]
 
 

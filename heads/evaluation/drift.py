@@ -145,7 +145,7 @@ def _features(sketches: np.ndarray, splits: np.ndarray) -> _Test:
     by_chance = statistics[1:].mean()
     effect = (statistics[0] - by_chance) / max(1 - by_chance, 1e-6)
     return _Test(
-        statistics, float(effect), "Features: some of its images resemble one another and few of the target's."
+        statistics, float(effect), "Features: some of these images resemble one another more than they do the target's."
     )
 
 
@@ -156,7 +156,7 @@ def _confidence(confidence: np.ndarray, splits: np.ndarray) -> _Test:
     statistics = -2 * _gaps(ranks / len(confidence), splits)
     ours, theirs = (confidence[splits[:, 0] == side].mean() for side in (1, 0))
     return _Test(
-        statistics, float(statistics[0]), f"Confidence: {ours:.2f} on average, and {theirs:.2f} in the target."
+        statistics, float(statistics[0]), f"Confidence: {ours:.2f} on average, against {theirs:.2f} in the target."
     )
 
 
@@ -184,5 +184,7 @@ def _rejections(rejected: np.ndarray, splits: np.ndarray) -> _Test:
     statistics = np.abs(_gaps(rejected, splits))
     ours, theirs = (rejected[splits[:, 0] == side].mean() for side in (1, 0))
     return _Test(
-        statistics, float(statistics[0]), f"Rejections: {ours:.0%} of its images, and {theirs:.0%} of the target's."
+        statistics,
+        float(statistics[0]),
+        f"Rejections: {ours:.0%} of these images, against {theirs:.0%} of the target's.",
     )

@@ -9,7 +9,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_is_fitted, check_random_state
 from torch import Tensor
 
-from featcache import InputError, check_names, content_hash, head_device
+from featcache import InputError, check_names, content_hash, counted, head_device
 
 from ..fitting.fit import fit
 from ..method import Method
@@ -92,7 +92,7 @@ class Estimator(ClassifierMixin, BaseEstimator):
         in_source = labelled if sample_domain is None else _in_source(sample_domain, len(rows))
         classes, numbers = np.unique(np.array(labels[labelled & in_source].tolist()), return_inverse=True)
         if len(classes) < 2:
-            raise InputError(f"The source has labels of {len(classes)} classes, and a classifier needs two or more.")
+            raise InputError(f"The source has {counted(len(classes), 'class')}, and a classifier needs two or more.")
         if in_source.all():
             raise InputError("X has no target rows. Add them, with a negative sample_domain or the label -1.")
         task_labels = np.full(len(rows), -1)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import featcache
-from featcache import NO_CLASS, InputError, Progress, check_names, silent, some
+from featcache import NO_CLASS, InputError, Progress, check_names, counted, silent, some
 
 from ..runs.run import Run
 from .class_tree import write_tree
@@ -73,7 +73,8 @@ def _named_in_text(labelled: LabelledImages) -> LabelledImages:
     """Without the images whose names the tools' formats cannot hold."""
     unfit = [image.path for image in labelled.images if _NOT_TEXT.search(image.path)]
     if unfit:
-        log.warning(f"Leaving out {len(unfit):,} images whose names are not UTF-8 text: {some(map(ascii, unfit), 3)}.")
+        how_many = counted(len(unfit), "image whose name is", "images whose names are")
+        log.warning(f"Leaving out {how_many} not UTF-8 text: {some(map(ascii, unfit), 3)}.")
     images = [image for image in labelled.images if not _NOT_TEXT.search(image.path)]
     return dataclasses.replace(labelled, images=images, left_out=labelled.left_out + len(unfit))
 

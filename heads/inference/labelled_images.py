@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import featcache
-from featcache import NO_CLASS, InputError, Progress, some
+from featcache import NO_CLASS, InputError, Progress, counted, some
 
 from ..runs.prediction_rows import COLUMNS
 from ..runs.run import PREDICTIONS, RECORD, open_run
@@ -62,7 +62,7 @@ def labelled_images(result: str | Path, root: str | Path | None, progress: Progr
         classes, origin = run.classes, review.root
     images = [image for image in found if image]
     if unreadable := len(found) - len(images):
-        log.warning(f"{result}: leaving out {unreadable:,} unreadable images.")
+        log.warning(f"{result}: leaving out {counted(unreadable, 'unreadable image')}.")
     folder = Path(root or origin).expanduser().resolve() if root or origin else None
     if folder:
         images = _in_place(result, folder, images, hashes_files, progress)
@@ -87,7 +87,7 @@ def _read_predictions(file: Path) -> Iterator[LabelledImage | None]:
         try:
             confidence, group = float(row["confidence"].replace(",", ".")), int(row["group"] or 0)
         except ValueError as error:
-            raise InputError(f"{file}, line {line}: its confidence or group is no number. Correct it.") from error
+            raise InputError(f"{file}, line {line}: its confidence or group is not a number. Correct it.") from error
         yield LabelledImage(row["path"], row["label"] or NO_CLASS, confidence, row["best_guess"], group or None)
 
 
@@ -112,5 +112,6 @@ def _in_place(
             "Give their folder with --root."
         )
     if lost:
-        log.warning(f"Leaving out {len(lost):,} images that have gone from {root} or changed: {some(lost, 3)}.")
+        how_many = counted(len(lost), "image that has", "images that have")
+        log.warning(f"Leaving out {how_many} gone from {root} or changed: {some(lost, 3)}.")
     return kept

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import featcache
-from featcache import InputError, class_key, class_number
+from featcache import InputError, class_key, class_number, counted
 
 Names = str | Path | Sequence[str]
 """Class names: a list, text with commas between them, or a file with one a line."""
@@ -30,7 +30,7 @@ def read_names(names: Names) -> list[str]:
         if (earlier := first.setdefault(class_key(name), place)) != place:
             raise InputError(f"--names: '{listed[earlier]}' and '{name}' would be one class. Give each class once.")
     if len(listed) < 2:
-        raise InputError(f"--names gives {len(listed)} classes, and a classifier needs two or more.")
+        raise InputError(f"--names gives {counted(len(listed), 'class')}, and a classifier needs two or more.")
     return featcache.class_order(listed)
 
 

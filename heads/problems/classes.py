@@ -13,7 +13,7 @@ from typing import Protocol
 import numpy as np
 
 import featcache
-from featcache import NO_CLASS, Cache, Entry, InputError, Recipe, class_key, class_number, some
+from featcache import NO_CLASS, Cache, Entry, InputError, Recipe, class_key, class_number, counted, some
 
 log = logging.getLogger(__name__)
 
@@ -74,7 +74,8 @@ def labels_by_row(file: str | Path, target: Images, classes: Sequence[str]) -> l
         raise no_image_matches(file)
     if labels.absent:
         paths = some((entry.path for entry in labels.absent), 3)
-        log.warning(f"{file} labels {len(labels.absent):,} images that are not in the target: {paths}.")
+        images = counted(len(labels.absent), "image that is", "images that are")
+        log.warning(f"{file} labels {images} not in the target: {paths}.")
     return labels.by_row
 
 

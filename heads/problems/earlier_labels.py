@@ -18,7 +18,7 @@ import safetensors
 import safetensors.numpy
 
 import featcache
-from featcache import Cache, Entry, InputError, Recipe, some
+from featcache import Cache, Entry, InputError, Recipe, counted, some
 
 log = logging.getLogger(__name__)
 
@@ -66,11 +66,11 @@ def find_earlier(entries: Sequence[Entry], file: str | Path, target: Cache, devi
             break
     features |= _from_images([entry for entry in entries if entry.content_hash not in features], target, device)
     if features:
-        log.info(f"{file}: {len(features):,} labelled images are not in the target, and still teach the model.")
+        log.info(f"{file}: also training on {counted(len(features), 'labelled image')} from outside the target.")
     if lost := [entry.path for entry in entries if entry.content_hash not in features]:
         log.warning(
-            f"{file}: {len(lost):,} labelled images are not in the target, and neither their files nor their features "
-            f"can be found: {some(lost, 3)}. Their labels are kept, and teach nothing."
+            f"{file}: not training on {counted(len(lost), 'labelled image')} from outside the target, since neither "
+            f"files nor features can be found: {some(lost, 3)}. No label is deleted."
         )
     return EarlierLabels(list(entries), features)
 

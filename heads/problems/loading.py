@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 import featcache
-from featcache import InputError, Progress, class_numbers, distinct_classes, silent, some
+from featcache import InputError, Progress, class_numbers, counted, distinct_classes, silent, some
 
 from ..method import Method
 from ..methods import METHODS, find_method
@@ -73,7 +73,8 @@ def load_problem(
     source = source.with_target_labels(caches, np.where(given < len(classes), given, -1))
     _check_leaks(caches, hidden, target.hashes[truth >= 0])
     if copies := np.isin(target.hashes[truth >= 0], source.hashes[source.labels >= 0]).sum():
-        log.warning(f"{copies:,} of the target's scored images are labelled images of the source too.")
+        images = counted(copies, "scored target image is", "scored target images are")
+        log.warning(f"{images} also in the labelled source, which flatters the scores.")
     order = content_order(source.hashes, source.labels)
     readable = np.flatnonzero(target.readable)
     target_rows = readable[content_order(target.hashes[readable], given[readable])]
@@ -235,6 +236,7 @@ def _check_leaks(caches: Caches, hidden: np.ndarray, scored: np.ndarray) -> None
     ):
         if leaked := len(seen.intersection(hashes.tolist())):
             raise InputError(
-                f"The backbone of {caches.target.path} was fine-tuned on the labels of {leaked:,} images {role}. "
+                f"The backbone of {caches.target.path} was fine-tuned on the labels of "
+                f"{counted(leaked, 'image')} {role}. "
                 f"{remedy}"
             )

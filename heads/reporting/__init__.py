@@ -7,7 +7,7 @@ from typing import Any
 
 import jinja2
 
-from featcache import InputError, OutputKind, claim, content_hash, write_bytes
+from featcache import InputError, OutputKind, claim, content_hash, counted, sampled, write_bytes
 
 from ..runs.records import REPORT, REPORT_MARK, read_record, report_mark
 
@@ -53,6 +53,7 @@ def _render(kind: str, content: dict[str, Any]) -> str:
         lstrip_blocks=True,
     )
     templates.filters["commas"] = "{:,}".format
+    templates.filters |= {"counted": counted, "sampled": sampled}
     return templates.get_template(f"{kind}.html").render(content, version=importlib.metadata.version("featcache"))
 
 

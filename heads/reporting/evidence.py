@@ -68,7 +68,7 @@ class Evidence:
             if faults := cache.verify():
                 raise InputError(faults[0])
         except (InputError, OSError) as error:
-            self._gap("Maps, groups and nearest images are left out", error)
+            self._gap("The t-SNE plots, groups and nearest images are left out", error)
             return None
         return cache, rows
 
@@ -102,7 +102,7 @@ class Evidence:
             caches = source_caches(self.run)
             return caches, Gallery(self.run, caches)
         except (InputError, OSError) as error:
-            self._gap("Maps and nearest images are left out", error)
+            self._gap("The t-SNE plots and nearest images are left out", error)
             return None
 
     @property

@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from featcache import counted
+
 from ..benchmarking.tables import METRICS
 from ..classifier import REJECTED
 from ..panels import Chart, Panel, Series
@@ -76,9 +78,9 @@ def _verdict(evidence: Evidence, changed: float) -> Json:
     tone, figures = "plain", list[tuple[str, float | None, float]]()
     if not metrics:
         rejected = float((review.labels == REJECTED).mean())
-        title = f"Adapting changed the class of {changed:.0%} of the images"
+        title = f"Adapting changed the class of {_share(changed)} of the images"
         if rejected:
-            title = f"Adapting rejected {rejected:.0%} of the images, and changed the class of {changed:.0%}"
+            title = f"Adapting rejected {_share(rejected)} of the images, and changed the class of {_share(changed)}"
         if shared := spaces.consistency(evidence):
             figures.append(("Similar images that share a class", *shared))
     else:
@@ -87,7 +89,8 @@ def _verdict(evidence: Evidence, changed: float) -> Json:
         figures = [(METRICS[n], None if n in ("unk", "hos") else metrics["probe"][n], metrics[n]) for n in names]
         gain = metrics["accuracy"] - metrics["probe"]["accuracy"]
         if (fixed - broken) ** 2 <= _CHANCE * (fixed + broken):
-            title = f"Adapting made no clear difference: accuracy moved by {gain:+.1f} points"
+            moved = f"moved by {gain:+.1f} points" if round(gain, 1) else "stayed the same"
+            title = f"Adapting made no clear difference: accuracy {moved}"
         elif gain > 0:
             tone, title = "good", f"Adapting helped: accuracy rose by {gain:.1f} points"
         else:
@@ -95,6 +98,10 @@ def _verdict(evidence: Evidence, changed: float) -> Json:
     if run.collapsed:
         tone, title = "bad", f"This run has collapsed: {run.collapsed}"
     return {"tone": tone, "headline": title, "figures": figures, "fixed": fixed, "broken": broken}
+
+
+def _share(share: float) -> str:
+    return "none" if not share else "under 1%" if share < 0.01 else f"{share:.0%}"
 
 
 def _groups(evidence: Evidence) -> list[Json]:
@@ -105,9 +112,9 @@ def _groups(evidence: Evidence) -> list[Json]:
         ((truth, count),) = collections.Counter(map(evidence.true_name, group)).most_common(1)
         described.append(
             {
-                "size": f"{'about ' * (share < 1)}{round(len(group) / share):,}",
+                "size": "about " * (share < 1) + counted(round(len(group) / share), "image"),
                 "resembles": evidence.name(resembles),
-                "truth": truth and f"{count / len(group):.0%} are {truth}",
+                "truth": truth and f"True class: {truth} ({count / len(group):.0%})",
                 "pictures": [evidence.picture(place, "") for place in group[:_IN_A_ROW]],
             }
         )

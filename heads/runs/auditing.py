@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from featcache import InputError, Recipe, claim, some
+from featcache import InputError, Recipe, claim, counted, some
 
 from ..evaluation.audit import SAMPLE, Audit, measure, sample_size
 from ..problems.classes import labels_by_row
@@ -55,7 +55,7 @@ def audit(run: str | Path | Run, labels: str | Path | None = None) -> Audited:
     with _claimed(run) as run:
         drawn, known = drawn_places(run.review, run.record), stored_labels(run.path, run.classes)
         if not len(drawn):
-            raise InputError(f"Every image of {run.path} was labelled by hand, so there is no answer to audit.")
+            raise InputError(f"Every image of {run.path} has your own label, so there is no prediction to audit.")
         if labels is not None:
             known |= _sample_labels(run, labels, drawn, known)
             run = _store(run, known, drawn)
@@ -108,7 +108,7 @@ def _sample_labels(run: Run, file: str | Path, drawn: np.ndarray, known: dict[by
             f"Fill in {_first_sample(run, drawn)}, and give that."
         )
     if trained := len(given.keys() - sample):
-        log.warning(f"{trained:,} images in {file} are left out, since their labels trained this run.")
+        log.warning(f"{file}: leaving out {counted(trained, 'label')} that this run was trained on.")
     return given
 
 

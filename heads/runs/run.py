@@ -26,7 +26,7 @@ from .prediction_rows import COLUMNS, REJECTION_COLUMNS, prediction_rows, reject
 from .records import folder_kind, is_whole, publishing, read_record, write_json
 from .result import Result, threshold_for
 from .review import REVIEW, TO_LABEL, Review, write_review
-from .trust import assumption, trust_of
+from .trust import assumption, range_text, trust_of
 
 RECORD = "run.json"
 MODEL = "model.safetensors"
@@ -74,6 +74,11 @@ class Run:
     def trust(self) -> dict[str, Any] | None:
         """Its `accuracy_range` in percent, that range's `basis`, and its `warnings`; None if it was stored without."""
         return self.record.get("trust")
+
+    @property
+    def trust_range(self) -> str:
+        """The range of a run that has one, as text: "78 to 90%"."""
+        return range_text(self.record)
 
     @property
     def trust_note(self) -> str:

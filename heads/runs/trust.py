@@ -1,10 +1,11 @@
 """How far a run can be trusted without labels: a range for its accuracy, what that assumes, and its warnings."""
 
+import math
 from typing import Any
 
 import torch
 
-from featcache import some
+from featcache import counted, some
 
 from ..classifier import answer
 from ..fitting.fit import fit
@@ -43,21 +44,28 @@ def _warnings(result: Result) -> list[str]:
         )
     if (others := result.scores.get("images_of_other_classes")) and "os" not in result.scores:
         warnings.append(
-            f"{others:,} target images belong to classes that the source lacks, and count as wrong. "
-            "To have such images rejected, train with --open-set."
+            f"The target has {counted(others, 'image')} whose class the source lacks. Such images count as wrong; "
+            "to have them rejected, train with --open-set."
         )
     if result.doubted_labels:
         paths = some(problem.caches.target.paths[problem.target_rows[place]] for place in result.doubted_labels)
-        warnings.append(f"Your labels for these images disagree with your others, so look at them again: {paths}.")
+        labels = counted(len(result.doubted_labels), "label disagrees", "labels disagree")
+        warnings.append(f"{labels} with your other labels. Look again at {paths}.")
     return warnings
+
+
+def range_text(record: dict[str, Any]) -> str:
+    """The range in a run's record, rounded outwards as the review page rounds it."""
+    low, high = (round(bound, 6) for bound in record["trust"]["accuracy_range"])
+    return f"{math.floor(low)} to {math.ceil(high)}%"
 
 
 def assumption(record: dict[str, Any]) -> str:
     """In a sentence, what the range in a run's record rests on, and how to measure instead."""
     if record["trust"]["basis"] == "audit":
-        return "This is a 95% interval, measured on a random sample of your labels."
-    closed = ", and that the target holds no other class" if record["open_set"] is False else ""
+        return "This is a 95% interval, measured on your labels for a random sample of the target."
+    closed = ", and that the target holds no new class" if record["open_set"] is False else ""
     return (
-        f"This range is an estimate, which assumes that each class looks more like itself than like another in both "
-        f"domains{closed}; to measure instead, label to_audit.csv and run `heads audit`."
+        "This is an estimate. It assumes that each class in the target looks more like the same class in the source "
+        f"than like any other{closed}. To measure the accuracy, audit the run with `heads review` or `heads audit`."
     )

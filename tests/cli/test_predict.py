@@ -49,3 +49,11 @@ def test_report_names_its_page(painted, tmp_path):
     run = shutil.copytree(painted / "run", tmp_path / "run")
     assert json.loads(invoke("report", run, "--json").stdout) == {"report": str(run / "report.html")}
     assert invoke("report", painted / "source").exit_code == 2
+
+
+def test_one_image_is_not_called_images(painted, tmp_path):
+    file = tmp_path / "one.csv"
+    assert invoke("predict", painted / "run", painted / "target/mug/1-0.png", "--out", file).stdout.startswith(
+        "1 image labelled\n"
+    )
+    assert invoke("labels", file, "--out", tmp_path / "sorted").stdout.endswith(": 1 image\n")

@@ -29,18 +29,18 @@ export async function auditScreen({ reopen }) {
   const { places: [place, ...later], seen, population, sample, again } = await get("audit");
   const advice = make("p.advice");
   const update = ({ audit }) =>
-    fill(advice, audit?.more_to_halve > 0 && `${count(audit.more_to_halve, "more label")} would halve the interval. `, audit?.warnings.join(" "));
+    fill(advice, seen >= sample && place !== undefined && "The sample is complete, so you can finish now. ", audit?.more_to_halve > 0 && `${count(audit.more_to_halve, "more label")} would halve the interval. `, audit?.warnings.join(" "));
   update(session.state);
   if (place === undefined) {
-    const why = population ? "You have seen every image that the model answers." : "Every image has your own label.";
+    const why = population ? "You have audited every image that the model labelled." : "Every image has your own label.";
     return { parts: [heading("Nothing is left to audit", `${why} `, make("a", { href: "#finish" }, "Finish"), "."), advice], update };
   }
   later.forEach((next) => picture(address(next, "large"), ""));
   const give = (label, isNew) => act("audit", { images: [place], label, new: isNew }, reopen);
   const goal = Math.min(population, sample * (1 + Math.floor(seen / sample)));
   const hint = again
-    ? "You marked this as none of the classes, and there is a new class since."
-    : "A random image, with the model's answer hidden. These labels measure the model and never train it.";
+    ? "You marked this as none of the classes, but a class has been added since."
+    : "A random image, with the model's prediction hidden. These labels measure the model and never train it.";
   const stage = make("div.stage", {}, picture(address(place, "large"), "The image to audit"));
   stage.dataset.place = place;
   const progress = make("div.progress", {}, make("progress", { max: goal, value: seen, ariaLabel: "Audited" }), `${seen} of ${goal}`);

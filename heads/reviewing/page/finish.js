@@ -15,7 +15,7 @@ export async function finishScreen() {
     fill(
       figures,
       figure("Your labels", state.labelled, `of ${count(state.images, "image")}`),
-      figure("Classes in use", state.classes.slice(0, -1).filter(({ images }) => images).length, rejected ? `and ${count(rejected, "image")} of none` : ""),
+      figure("Classes in use", state.classes.slice(0, -1).filter(({ images }) => images).length, rejected ? `and ${count(rejected, "rejected image")}` : ""),
       make("div", {}, accuracyFigure(state)),
     );
   }
@@ -30,9 +30,9 @@ export async function finishScreen() {
         make("h2", {}, command ? "The run is written" : "No label has changed the model, so the run stays where it is"),
         make("pre", { id: "written" }, run),
         warnings.map((warning) => make("p.warning", {}, warning)),
-        make("p", {}, "Its answers are in predictions.csv. heads labels, predict, export and report take it like any run."),
+        make("p", {}, "Its labels are in predictions.csv. Give this folder to the commands heads labels, heads predict or heads export."),
         command && [make("h2", {}, "To train it again"), make("pre", { id: "command" }, command)],
-        make("p", {}, "You can go on labelling and finish again, or stop heads review with Ctrl-C."),
+        make("p", {}, "You can go on labelling and finish again, or press Ctrl-C in the terminal to stop."),
       );
     } catch (error) {
       fill(outcome, make("p.warning", {}, `The run was not written, but your labels are saved. ${error.message}`));
@@ -41,6 +41,6 @@ export async function finishScreen() {
   }
 
   update(session.state);
-  const about = "This trains on your labels and writes a new run beside the old one, with the audit's measure of it.";
+  const about = "This trains on your labels and writes a new run beside the old one. If you audited, it records the measured accuracy.";
   return { parts: [heading("Finish", about), figures, make("div.row", {}, button), outcome], focus: () => button.focus(), update };
 }

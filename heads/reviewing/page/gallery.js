@@ -7,7 +7,7 @@ import { askForName } from "./naming.js";
 import { act, get } from "./server.js";
 
 const HEADINGS = {
-  skipped: ["Skipped", "You passed over these."],
+  skipped: ["Skipped", "You skipped these images."],
   doubted: ["Labels to look at again", "They disagree with your other labels and with the images around them."],
 };
 
@@ -74,7 +74,7 @@ export async function galleryScreen({ kind, name }, wanted = []) {
   new IntersectionObserver(([{ isIntersecting }]) => isIntersecting && loadMore(), { rootMargin: "300px" }).observe(end);
   const canRename = kind === "class" && name !== NO_CLASS;
   const [title, about] = HEADINGS[kind] ?? [shown(name), "The least sure come first."];
-  const top = heading(title, `${count(total, "image")}. `, total > 0 && about, total > 1 && " Shift-click or Space selects several.");
+  const top = heading(title, `${count(total, "image")}. `, total > 1 && about, total > 1 && " Shift-click or Space selects several.");
   if (canRename) top.append(make("button", { onclick: () => askForName(name) }, "Rename or merge ", key("F2")));
   return {
     parts: [top, grid.element, end],

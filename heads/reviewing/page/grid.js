@@ -13,7 +13,7 @@ export async function showDetail(image) {
   const sources = make("div.sources");
   const verdict = image.label && image.label !== SKIP
     ? ["Your label: ", make("b", {}, shown(image.label))]
-    : [make("b", {}, shown(image.answer)), ` ${Math.round(100 * image.confidence)}%, or else ${image.or}`];
+    : [make("b", {}, shown(image.answer)), ` ${Math.round(100 * image.confidence)}%; second choice: ${image.or}`];
   const large = make("div.large", {}, picture(address(image.place, "large"), image.path));
   fill(byId("detail"), large, make("p.verdict", {}, verdict), make("p.path", {}, image.path), sources);
   await new Promise((resolve) => setTimeout(resolve, 80)); // The pointer may only be passing.

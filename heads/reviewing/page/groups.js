@@ -36,7 +36,7 @@ export async function groupsScreen({ reopen }, first = []) {
       grid.badge(index, out.has(index) ? "Taken out" : "");
     });
     const left = images.length - out.size;
-    const verb = left === 1 ? "Label as" : out.size ? `Label these ${left} as` : `Label all ${left} as`;
+    const verb = left === 1 ? "Label as" : out.size ? `Label these ${left} as` : left === 2 ? "Label both as" : `Label all ${left} as`;
     offerLabels(left ? { give, suggestion, verb, likely: images.flatMap((image) => [image.answer, image.or]) } : null);
   }
 
@@ -56,7 +56,7 @@ export async function groupsScreen({ reopen }, first = []) {
   }
 
   const title = images.length === 1 ? "What is this?" : `What are these ${images.length} images?`;
-  const hint = images.length === 1 ? ["Name it below."] : ["Click any that do not belong, then name the rest. Shift-click takes out all from there on."];
+  const hint = images.length === 1 ? ["Name it below."] : ["Click any that do not belong, then name the rest. Shift-click takes out that image and all after it."];
   return {
     parts: [heading(title, ...hint), grid.element, later.length > 0 && upNext(later)],
     start: () => (show(), showDetail(images[0]), suggestWords()),

@@ -2,7 +2,7 @@
 
 import { byId, toast } from "./dom.js";
 
-const GONE = "The page has lost heads review. Labels shown as saved are kept: start it again, and open its new address.";
+const GONE = "The command heads review has stopped. Labels shown as saved are kept: run it again, and open its new address.";
 
 export const session = { state: null, busy: false, opening: 0, connected: true, onChange: () => {} };
 

@@ -46,9 +46,9 @@ def test_batches_like_the_target_have_uniform_p_values_and_few_alarms(sample):
     ("counts", "change", "signal", "words"),
     [
         (usual(25) | {"lamp": 25}, {}, "features", "resemble one another"),
-        (usual(34), {"sure": 0.7}, "confidence", "0.70 on average, and 0.9"),
+        (usual(34), {"sure": 0.7}, "confidence", "0.70 on average, against 0.9"),
         (usual(34), {"shares": (1, 6, 1)}, "class_shares", "Class shares: mug is"),
-        (usual(34), {"rejected": 0.45}, "rejections", "% of its images"),
+        (usual(34), {"rejected": 0.45}, "rejections", "% of these images"),
     ],
 )
 def test_each_signal_answers_its_own_change(sample, counts, change, signal, words):

@@ -75,7 +75,7 @@ def test_a_label_follows_its_images_content_and_never_passes_to_another_at_its_p
     rows = [("1.jpg", "mug", old.hashes[0].tobytes().hex()), ("2.jpg", "glass", old.hashes[1].tobytes().hex())]
     featcache.write_csv(tmp_path / "l.csv", ["path", "label", "content_hash"], rows)
     assert labels_by_row(tmp_path / "l.csv", new, CLASSES) == ["", "mug", "mug"]
-    assert "1 images that are not in the target: 2.jpg" in caplog.text
+    assert "1 image that is not in the target: 2.jpg" in caplog.text
 
 
 def test_tables_of_features_in_another_order_train_and_predict_alike(blobs, tmp_path):

@@ -101,6 +101,15 @@ def test_rejected_images_are_grouped_by_their_hidden_classes(tmp_path):
     assert "confusion" not in sections(page) and "Similar images that share a class" in page.read_text()
 
 
+def test_counts_of_one_read_as_english(tmp_path):
+    source = imported(tmp_path / "source", [0, 1] * 4, ["a", "b"] * 4)
+    target = imported(tmp_path / "target", [0, 1] * 4 + [0, 5], ["a", "b"] * 4 + ["b", "c"], seed=1)
+    run = heads.train(source, target, tmp_path / "run", method="probe", reject_rate=0.1)
+    text = " ".join(re.sub(r"(?s)<style>.*</style>|<[^>]*>", " ", heads.report(run).read_text()).split())
+    assert "1 rejected image " in text and "b taken for a (1 image)" in text
+    assert not re.findall(r"(?<![\d.,])1 (?:\w+ ){0,2}(?:images|classes|predictions|mistakes|ones|groups)", text)
+
+
 def test_it_shows_what_it_can_as_caches_and_images_go(painted, tmp_path):
     images = shutil.copytree(painted / "target", tmp_path / "images")
     source = featcache.open_cache(painted / "source.cache")

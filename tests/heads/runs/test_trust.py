@@ -1,4 +1,5 @@
 import json
+import math
 
 import pytest
 from click.testing import CliRunner
@@ -21,8 +22,9 @@ def test_the_terminal_a_repeat_json_and_the_report_say_the_same(pair, blobs, imp
     trust, page = json.loads(as_json.stdout)["trust"], heads.report(tmp_path / "run").read_text(encoding="utf-8")
     assert trust == heads.open_run(tmp_path / "run").trust and trust["basis"] == "estimate"
     (warning,) = trust["warnings"]
+    low, high = trust["accuracy_range"]
     for shown in (first.output, again.output, page.replace("&#39;", "'")):
-        assert warning in shown and "{:.0f} to {:.0f}".format(*trust["accuracy_range"]) in shown and "assumes" in shown
+        assert warning in shown and f"{math.floor(low)} to {math.ceil(high)}%" in shown and "assumes" in shown
     assert page.index('id="warnings"') < page.index("Adapting rejected 40% of the images")
 
 
