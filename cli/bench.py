@@ -10,7 +10,7 @@ import heads
 
 from .console import Outcome, command, device_option, overwrite_option, progress_bars, scheduler_option
 from .extraction_options import recipe_options
-from .task_options import assignments, protocol_options, seed_list, set_option, task_arguments
+from .task_options import assignments, protocol_options, seed_list, setting_options, task_arguments
 from .train import finetune_rounds_option
 
 
@@ -38,7 +38,7 @@ def _listed(context: click.Context, option: click.Parameter, typed: tuple[str, .
     help="A name from `heads methods`, or file.py:Class, with any settings in brackets: 'dfr[lr=1e-3]'. "
     "Repeat for more.  [default: auto]",
 )
-@set_option
+@setting_options
 @click.option("--grid", multiple=True, metavar="NAME=A,B,C", callback=assignments, help="Add a row for each value.")
 @click.option("--sweep", "sweeps", multiple=True, metavar="SWEEP", help="Add a row with a sweep's chosen settings.")
 @click.option(

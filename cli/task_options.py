@@ -29,13 +29,16 @@ def seed_list(context: click.Context, option: click.Parameter, typed: str) -> li
         raise click.BadParameter(f"'{typed}' is not a list of integers, such as 0,1,2.") from None
 
 
-set_option = click.option(
-    "--set",
-    "settings",
-    multiple=True,
-    metavar="NAME=VALUE",
-    callback=assignments,
-    help="Change a setting of the method; repeat for more.",
+setting_options = together(
+    click.option("--preset", metavar="paper", help="Start from the settings that the method's paper states."),
+    click.option(
+        "--set",
+        "settings",
+        multiple=True,
+        metavar="NAME=VALUE",
+        callback=assignments,
+        help="Change a setting of the method; repeat for more.",
+    ),
 )
 
 protocol_options = together(
@@ -64,7 +67,7 @@ task_options = together(
     click.option("--target", required=True, metavar="IMAGES", help="The images to label."),
     click.option("--out", required=True, metavar="FOLDER", help="The folder to write."),
     click.option("--method", default="auto", show_default=True, help="A name from `heads methods`, or file.py:Class."),
-    set_option,
+    setting_options,
     protocol_options,
     click.option("--split-seed", type=int, default=0, show_default=True, help="The seed that draws the shots."),
     click.option("--source-unlabelled", metavar="IMAGES", help="More source images, without labels."),

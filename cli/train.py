@@ -71,6 +71,7 @@ def outcome_of(run: heads.Run) -> Outcome:
         lines.append(textwrap.indent(textwrap.fill(run.trust_note, 100), "  "))
     lines.append(f"Predictions: {run.path / 'predictions.csv'}")
     summary = {"run": str(run.path), **{key: record[key] for key in _SUMMARY}, "trust_note": run.trust_note}
+    summary["preset"] = record.get("preset")
     return Outcome(summary, "\n".join(lines), COLLAPSED if run.collapsed else 0)
 
 
@@ -93,13 +94,18 @@ def methods(names: tuple[str, ...]) -> Outcome:
             )
             settings[name] = {
                 "default": declared.default,
+                "paper": declared.paper,
                 "help": declared.help,
                 "valid": declared.valid,
                 "search": search,
             }
             if names:
                 searched = f" Searched: {search}." if search else ""
-                lines += [f"  {name} = {declared.default}", f"      {declared.help} Valid: {declared.valid}.{searched}"]
+                paper = "" if declared.paper is None else f" (paper: {declared.paper})"
+                lines += [
+                    f"  {name} = {declared.default}{paper}",
+                    f"      {declared.help} Valid: {declared.valid}.{searched}",
+                ]
         record[method.name] = {"summary": summary, "setting": _SETTING[method.open_set], "settings": settings}
     if not names:
         lines.append("\n`heads methods NAME` shows a method's settings.")

@@ -40,6 +40,8 @@ class Setting:
     choices: Sequence[Value] | None = None
     search: Between | Sequence[Value] | None = None
     kind: type = float
+    paper: Value | None = None
+    """The value that the method's paper states, if it states one."""
 
     @property
     def option(self) -> str:
@@ -98,10 +100,14 @@ def setting(
     above: float | None = None,
     choices: Sequence[V] | None = None,
     search: Between | Sequence[V] | None = None,
+    paper: V | None = None,
 ) -> V:
-    """Declare a setting: valid from `low` (or `above`) up to `high`, or among `choices`."""
+    """Declare a setting: valid from `low` (or `above`) up to `high`, or among `choices`.
+
+    `paper` is its value under `--preset paper`.
+    """
     declared = {"help": help, "low": low, "high": high, "above": above, "choices": choices, "search": search}
-    return dataclasses.field(default=default, metadata=declared)
+    return dataclasses.field(default=default, metadata={**declared, "paper": paper})
 
 
 def settings_of(owner: Any) -> dict[str, Setting]:

@@ -49,6 +49,7 @@ from .runs.training import train as train
 from .settings import Between as Between
 from .settings import setting as setting
 from .settings import settings_of as settings_of
+from .settings import with_paper as with_paper
 from .sweeps.sweeping import Sweep as Sweep
 from .sweeps.sweeping import open_sweep as open_sweep
 from .sweeps.sweeping import sweep as sweep

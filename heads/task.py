@@ -10,6 +10,8 @@ from torch import Tensor
 
 BLOCK = 4096
 """Rows that pass through a module at a time, which bounds memory."""
+TURNS = 4
+"""An image's rotations: by 0, 90, 180 and 270 degrees, anticlockwise."""
 
 RowMap = Callable[[Tensor], Tensor]
 
@@ -33,6 +35,10 @@ class Task:
     """(classes, dim) unit embeddings of the classes' names in the features' space, if the backbone has a text tower."""
     of_no_class: Tensor | None = None
     """(n_target,) whether the user marked a row as none of the classes; None if there is no such row."""
+    source_rotations: Tensor | None = None
+    """(n_source, TURNS, dim) the features of each image's rotations, for a method that `uses_rotations`."""
+    target_rotations: Tensor | None = None
+    """(n_target, TURNS, dim) likewise."""
 
     @cached_property
     def source(self) -> Tensor:
@@ -86,6 +92,8 @@ class Task:
             self,
             source_views=apply(source_map, self.source_views),
             target_views=apply(target_map, self.target_views),
+            source_rotations=None if self.source_rotations is None else apply(source_map, self.source_rotations),
+            target_rotations=None if self.target_rotations is None else apply(target_map, self.target_rotations),
         )
 
 

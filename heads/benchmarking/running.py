@@ -60,6 +60,7 @@ def bench(
     out: str | Path,
     *,
     methods: Sequence[Named] | None = None,
+    preset: str | None = None,
     settings: Mapping[str, Any] | None = None,
     grid: Mapping[str, Any] | None = None,
     sweeps: Sequence[str | Path] = (),
@@ -92,6 +93,7 @@ def bench(
         data: A folder that holds the domains, as images or as caches.
         out: The result's folder.
         methods: As for `train`, or with settings, as in "dfr[registration=false]". By default `auto`.
+        preset: As for `train`, for each method that has it; "dfr[preset=paper]" gives it to one row.
         settings: Each goes to the methods that have it; "dfr.lr" goes to that method alone.
         grid: Lists of values, by setting. Each combination is a row.
         sweeps: Folders of sweeps, each of which adds a row with its chosen settings.
@@ -111,7 +113,7 @@ def bench(
     """
     manifest, out, seeds = load_manifest(benchmark), Path(out).expanduser(), list(dict.fromkeys(seeds))
     named = [methods] if isinstance(methods, str) else methods or ([] if sweeps else ["auto"])
-    variants = variants_for(named, settings or {}, grid, sweeps)
+    variants = variants_for(named, settings or {}, grid, sweeps, preset)
     pairs = list(dict.fromkeys(map(manifest.task, tasks))) if tasks else manifest.tasks
     _check(seeds, part)
     choose_device(device)

@@ -1,6 +1,7 @@
 """The rows that a benchmark command asks for: methods, their variants, a grid, and the choices of sweeps."""
 
 import itertools
+import logging
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -12,10 +13,15 @@ from featcache import InputError, check_names, class_key
 from ..method import Method
 from ..methods import built_in_method, find_method
 from ..runs.run import open_run
+from ..settings import settings_of
+
+log = logging.getLogger(__name__)
 
 THRESHOLD = "reject_below"
 """Given like a setting: the confidence below which a closed-set method rejects an image, in an open-set table."""
 DEFAULT_THRESHOLD = 0.5
+PRESET = "preset"
+"""Given like a setting, in brackets."""
 
 Named = str | Method | type[Method]
 
@@ -56,11 +62,12 @@ def variants_for(
     settings: Mapping[str, Any],
     grid: Mapping[str, Any] | None = None,
     sweeps: Sequence[str | Path] = (),
+    preset: str | None = None,
 ) -> list[Variant]:
     """A row for each method, each combination of the `grid` that concerns it, and each sweep.
 
     `settings` and `grid` go to the methods that have them, and `dfr.lr` to one alone. Settings in brackets after a
-    method's name outrank both. A sweep's row has the sweep's settings.
+    method's name outrank both, and all outrank a preset. A sweep's row has the sweep's settings.
     """
     parsed = list(map(_parse, named))
     methods = [method for method, _ in parsed]
@@ -71,12 +78,24 @@ def variants_for(
         raise InputError(f"{', '.join(sorted(both))} is given to both --set and --grid. Leave one out.")
     shared, varied = _by_method(methods, settings), _by_method(methods, grid or {})
     variants = []
-    for method, in_brackets in parsed:
-        base = Variant(method).with_settings(shared[method.name], marked=False).with_settings(in_brackets, marked=True)
+    for (method, in_brackets), shared_preset in zip(parsed, _presets(methods, preset), strict=True):
+        chosen = shared_preset if PRESET in method.settings else in_brackets.pop(PRESET, shared_preset)
+        base = Variant(method.with_preset(chosen), () if chosen is None else (f"{PRESET}={chosen}",))
+        base = base.with_settings(shared[method.name], marked=False).with_settings(in_brackets, marked=True)
         axes = {name: _values(name, values) for name, values in varied[method.name].items() if name not in in_brackets}
         for values in itertools.product(*axes.values()):
             variants.append(base.with_settings(dict(zip(axes, values, strict=True)), marked=True))
     return variants + swept
+
+
+def _presets(methods: list[Method], preset: str | None) -> list[str | None]:
+    """For each method, the preset, or None if it has no values for it and others have."""
+    stated = [any(declared.paper is not None for declared in settings_of(method).values()) for method in methods]
+    if preset is None or not any(stated):
+        return [preset] * len(methods)
+    if others := [method.name for method, has_values in zip(methods, stated, strict=True) if not has_values]:
+        log.warning(f"The defaults are kept for {', '.join(others)}: there are no values from a paper.")
+    return [preset if has_values else None for has_values in stated]
 
 
 def _parse(named: Named) -> tuple[Method, dict[str, str]]:

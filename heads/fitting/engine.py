@@ -66,6 +66,7 @@ class Engine:
         if bfloat16 is None:
             bfloat16 = method.bfloat16 and not self.stacked and cpu_has("AVX512BF16")
         with threads(1), torch.no_grad():
+            task = method.training_task(task)
             layers = method.fronts(task)
             self.preprocessing = layers and [layer.to(task.device) for layer in layers]
             self.task = task.through(*self.preprocessing) if self.preprocessing else task

@@ -15,8 +15,9 @@ from ..gradient import Batch, DomainBatchNorm, Masks, Round, draw, masked_cross_
 from ..layers import Affine, linear
 from ..neighbours import nearest
 from ..panels import Panel, histogram_chart
-from ..settings import Between, setting
+from ..settings import Between, setting, with_paper
 from ..task import BLOCK, Task, class_means, in_blocks
+from .bases.class_shares import EvenClasses
 from .bases.head import HeadMethod
 
 _SOURCE_ROWS = 1024
@@ -106,17 +107,18 @@ def register(source: Tensor, target: Tensor, alpha: float, distance: float) -> T
     return start - covered + (goal - entry).clamp(-reach, reach)
 
 
-def histogram_loss(outputs: Tensor, bins: int, cumulative: bool = False) -> Tensor:
-    """Eq. 6: the L1 distance between the frequencies in soft bins of (2, batch, classes) outputs.
+def histogram_loss(outputs: Tensor, bins: int, cumulative: bool = False, counts: bool = False) -> Tensor:
+    """Eq. 6: the L1 distance between the frequencies, or the `counts`, in soft bins of (2, batch, classes) outputs.
 
     Bin centres span the two domains' common range, and a value is shared between its two nearest centres.
+    Between frequencies the distance is at most 2. Counts are batch * classes times as large.
     """
     values = outputs.flatten(1)
     low, high = values.detach().amin(), values.detach().amax()
     position = (values - low) * ((bins - 1) / (high - low).clamp(min=1e-6))
     edges = torch.arange(1, bins, device=values.device)[:, None, None]
     at_or_below = functional.hardtanh(edges - position, 0, 1).mean(2)
-    gaps = at_or_below[:, 0] - at_or_below[:, 1]
+    gaps = (at_or_below[:, 0] - at_or_below[:, 1]) * (values.shape[1] if counts else 1)
     return (gaps if cumulative else functional.pad(gaps, (1, 1)).diff()).abs().sum()
 
 
@@ -130,7 +132,19 @@ def pseudo_label(outputs: Tensor, centres: Tensor | None, threshold: float) -> T
 
 
 @dataclass(frozen=True)
-class DFR(HeadMethod):
+class DenseHeadMethod(HeadMethod):
+    """The training that the paper states for its head. It has no dropout, and one learning rate throughout."""
+
+    lr: float = with_paper(HeadMethod, "lr", 1e-3)
+    epochs: int = with_paper(HeadMethod, "epochs", 210)
+    batch_size: int = with_paper(HeadMethod, "batch_size", 64)
+    dropout: float = with_paper(HeadMethod, "dropout", 0.0)
+    decay: bool = with_paper(HeadMethod, "decay", False)
+    layer: str = with_paper(HeadMethod, "layer", "logits")
+
+
+@dataclass(frozen=True)
+class DFR(EvenClasses, DenseHeadMethod):
     """Deep Feature Registration: registered features, histogram matching and refined pseudo-labels."""
 
     registration: bool = setting(True, "Replace each source batch by registered features (Eq. 4).")
@@ -138,25 +152,33 @@ class DFR(HeadMethod):
     pseudo_labels: bool = setting(True, "Train on pseudo-labelled target images (Eq. 8).")
     confidence_check: bool = setting(True, "A pseudo-label has to pass the round's threshold.")
     centre_check: bool = setting(True, "A pseudo-label has to be the class of the L1-nearest source centre.")
-    alpha: float = setting(0.6, "Weight of the target in registration.", low=0, search=Between(0.1, 0.9))
+    alpha: float = setting(0.6, "Weight of the target in registration.", low=0, search=Between(0.1, 0.9), paper=0.6)
     distance: float = setting(
         8.0,
         "Registration's rate times steps, in standard deviations of the features.",
         low=0,
         search=Between(5, 30, log=True),
     )
-    beta: float = setting(0.01, "Weight of the histogram loss.", low=0, search=Between(1e-3, 0.3, log=True))
-    bins: int = setting(10, "Bins of a histogram.", low=2, high=1000)
+    beta: float = setting(0.01, "Weight of the histogram loss.", low=0, search=Between(1e-3, 0.3, log=True), paper=0.01)
+    bins: int = setting(10, "Bins of a histogram.", low=2, high=1000, paper=10)
+    counts: bool = setting(False, "Match counts, not frequencies: batch size times classes as strong.")
     cumulative: bool = setting(False, "Match cumulative histograms, as the paper's prose does.")
-    threshold_1: float = setting(0.9, "Confidence for the first refinement.", low=0, high=1, search=Between(0.5, 0.99))
-    threshold_2: float = setting(0.6, "Confidence for the second.", low=0, high=1, search=Between(0.3, 0.9))
-    threshold_3: float = setting(0.3, "Confidence for the third.", low=0, high=1, search=Between(0, 0.6))
-    target_weight: float = setting(1.0, "Weight of the pseudo-label loss.", low=0, search=Between(0.2, 3, log=True))
-    relabellings: int = setting(3, "Rounds at each threshold, after one on the source.", low=1, high=1000)
-    cycle: bool = setting(False, "Cycle through the thresholds, with source and target updates in turn (Algorithm 1).")
-    statistics: str = setting(
-        "own", "Batch-norm statistics: each domain's own, or shared by both.", choices=("own", "shared")
+    threshold_1: float = setting(
+        0.9, "Confidence for the first refinement.", low=0, high=1, search=Between(0.5, 0.99), paper=0.9
     )
+    threshold_2: float = setting(0.6, "Confidence for the second.", low=0, high=1, search=Between(0.3, 0.9), paper=0.6)
+    threshold_3: float = setting(0.3, "Confidence for the third.", low=0, high=1, search=Between(0, 0.6), paper=0.3)
+    target_weight: float = setting(
+        1.0, "Weight of the pseudo-label loss.", low=0, search=Between(0.2, 3, log=True), paper=1.0
+    )
+    relabellings: int = setting(3, "Rounds at each threshold, after one on the source.", low=1, high=1000)
+    cycle: bool = setting(
+        False, "Cycle through the thresholds, with source and target updates in turn (Algorithm 1).", paper=True
+    )
+    statistics: str = setting(
+        "own", "Batch-norm statistics: each domain's own, or shared by both.", choices=("own", "shared"), paper="shared"
+    )
+    even_classes: bool = with_paper(EvenClasses, "even_classes", False)
 
     def fronts(self, task: Task) -> tuple[nn.Module, nn.Module]:
         scale = Affine(1 / task.source[:BLOCK].std().clamp(min=1e-12))
@@ -207,7 +229,7 @@ class DFR(HeadMethod):
         outputs = net([source, target], batch["masks"], own_statistics=self.statistics == "own")
         losses = {"source": masked_cross_entropy(outputs[0], batch["source_labels"])}  # Eq. 5
         if self.histogram:
-            losses["histogram"] = self.beta * histogram_loss(outputs, self.bins, self.cumulative)
+            losses["histogram"] = self.beta * histogram_loss(outputs, self.bins, self.cumulative, self.counts)
         if self.pseudo_labels:  # Eq. 8
             losses["target"] = self.target_weight * masked_cross_entropy(outputs[1], batch["target_labels"])
         return losses

@@ -11,7 +11,7 @@ from ..classifier import Classifier
 from ..gradient import Batch, Round, draw, reverse_gradient
 from ..layers import UnitLength, linear
 from ..numerics.triplets import hard_triplets
-from ..settings import Between, setting
+from ..settings import Between, setting, with_paper
 from ..task import Task, in_blocks
 from .bases.adapter import draw_distinct, mean_of_classifiers, noise_table, residual_adapter, two_layers
 from .bases.few_shot import FewShotMethod, pseudo_label_count, pseudo_label_source
@@ -67,18 +67,33 @@ class Network(nn.Module):
 class FosDANet(FewShotMethod):
     """FosDANet: a few source labels spread by agreement, and two adversaries that reject unknown classes."""
 
+    lr: float = with_paper(FewShotMethod, "lr", 0.1)
+    sgd: bool = with_paper(FewShotMethod, "sgd", True)
+    adapter_rate: float = with_paper(FewShotMethod, "adapter_rate", 0.01)
+    batch_size: int = with_paper(FewShotMethod, "batch_size", 32)
+    repeats: int = with_paper(FewShotMethod, "repeats", 5)
+    epochs: int = with_paper(FewShotMethod, "epochs", 250)
+    alpha: float = with_paper(FewShotMethod, "alpha", 0.95)
+    opposition: float = with_paper(FewShotMethod, "opposition", 1.0)
+    warm_up: float = with_paper(FewShotMethod, "warm_up", 0.0)
+    noise: float = with_paper(FewShotMethod, "noise", 0.0)
+    closed_set_noise: float = with_paper(FewShotMethod, "closed_set_noise", 0.0)
+    centre: bool = with_paper(FewShotMethod, "centre", False)
+    even_classes: bool = with_paper(FewShotMethod, "even_classes", False)
     instance: bool = setting(True, "Instance discrimination on the source (Eq. 1-2).")
     relation: bool = setting(True, "The relation network, on hard triplets (Eq. 3).")
     boundary: bool = setting(True, "G1's game, over an unknown probability of one half (Eq. 4).")
     outlier: bool = setting(True, "G2's game, over an unknown probability of one (Eq. 5).")
     random_classifier: bool = setting(False, "Pseudo-label by one classifier drawn each round, not by both.")
-    unknown_in_softmax: bool = setting(True, "The source's cross-entropy normalises over all C + 1 outputs.")
-    gamma: float = setting(0.6, "Weight of Eq. 5.", low=0, search=Between(0.2, 2, log=True))
-    instance_weight: float = setting(0.1, "Weight of Eq. 2.", low=0, search=Between(0.02, 1, log=True))
-    relation_weight: float = setting(0.3, "Weight of Eq. 3.", low=0, search=Between(0.05, 1, log=True))
-    tau: float = setting(0.2, "Temperature of Eq. 1.", above=0, search=Between(0.05, 0.5, log=True))
+    unknown_in_softmax: bool = setting(
+        True, "The source's cross-entropy normalises over all C + 1 outputs.", paper=False
+    )
+    gamma: float = setting(0.6, "Weight of Eq. 5.", low=0, search=Between(0.2, 2, log=True), paper=0.6)
+    instance_weight: float = setting(0.1, "Weight of Eq. 2.", low=0, search=Between(0.02, 1, log=True), paper=1.0)
+    relation_weight: float = setting(0.3, "Weight of Eq. 3.", low=0, search=Between(0.05, 1, log=True), paper=1.0)
+    tau: float = setting(0.2, "Temperature of Eq. 1.", above=0, search=Between(0.05, 0.5, log=True), paper=0.005)
     momentum: float = setting(0.5, "Share of a memory-bank entry that an update keeps.", low=0, high=1)
-    negatives: int = setting(1024, "Memory-bank entries that Eq. 1 sums over; a larger bank is sampled.", low=2)
+    negatives: int = setting(1024, "Memory-bank entries that Eq. 1 samples; 0 means all.", low=0, paper=0)
 
     def build(self, task: Task) -> Network:
         return Network(task)
@@ -95,7 +110,8 @@ class FosDANet(FewShotMethod):
         source_rows, others = {}, {"progress": self.progress(task, number)}
         if self.instance:
             source_rows["instances"] = draw_distinct(rng, len(task.source), steps, half)
-            others["negatives"] = draw_distinct(rng, len(task.source), steps, self.negatives)
+            if self.negatives:
+                others["negatives"] = draw_distinct(rng, len(task.source), steps, self.negatives)
         if self.relation:
             triplets = self.mine(net, task, rng)
             drawn = draw(rng, len(triplets), steps, max(1, half // 2)).to(task.device)
@@ -108,7 +124,7 @@ class FosDANet(FewShotMethod):
         f = in_blocks(nn.Sequential(net.adapter, net.instance), task.source)
         labelled = torch.nonzero(net.labels >= 0).squeeze(1)
         candidates = labelled[draw_distinct(rng, len(labelled), 1, _MOST_CANDIDATES)[0].to(task.device)]
-        others = draw_distinct(rng, len(f), 1, self.negatives)[0].to(task.device)
+        others = draw_distinct(rng, len(f), 1, self.negatives or len(f))[0].to(task.device)
         scores = instance_log_score(f[candidates], candidates, net.bank if self.instance else f, others, self.tau)
         return hard_triplets(f, net.labels, candidates[scores >= scores.median()])
 
@@ -125,12 +141,15 @@ class FosDANet(FewShotMethod):
             on_target.append(target_logits)
         if self.instance:  # Eq. 2
             f, rows = net.instance(features["instances"]), batch["instances"]
-            scores = instance_log_score(f, rows, net.bank, batch["negatives"], self.tau)
+            negatives = batch["negatives"] if self.negatives else torch.arange(len(net.bank), device=task.device)
+            scores = instance_log_score(f, rows, net.bank, negatives, self.tau)
             losses["instance"] = -self.instance_weight * scores.mean()
             net.bank[rows] = functional.normalize(self.momentum * net.bank[rows] + (1 - self.momentum) * f.detach())
         if self.relation:
             triplets = features["triplets"].unflatten(0, (-1, 3))
             losses["similarity"] = self.relation_weight * similarity_loss(net.relation, triplets)
+        if task.open_set is False:  # Both games would teach the classifiers that known images are unknown.
+            return losses
         playing = batch["progress"] >= self.warm_up
         if self.boundary:
             losses["boundary"] = playing * boundary_loss(on_target[0])
@@ -141,5 +160,5 @@ class FosDANet(FewShotMethod):
     def classifier(self, net: Network, task: Task) -> Classifier:
         """The mean of G1 and G2; or, where only one has played its game and so learned to reject, that one."""
         g1, g2 = net.classifiers
-        voters = [g1, g2] if self.boundary == self.outlier else [g1] if self.boundary else [g2]
+        voters = [g1, g2] if self.boundary == self.outlier or task.open_set is False else [g1 if self.boundary else g2]
         return mean_of_classifiers(net.adapter, voters)

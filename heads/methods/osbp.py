@@ -17,6 +17,7 @@ class OSBP(FewShotMethod):
     """OSBP: a classifier holds the target's unknown probability at one half, and the adapter pushes it away."""
 
     noise: float = with_default(FewShotMethod, "noise", 0.3)
+    closed_set_noise: float = with_default(FewShotMethod, "closed_set_noise", 0.6)
     opposition: float = with_default(FewShotMethod, "opposition", 0.1)
 
     def build(self, task: Task) -> FewShotNet:
@@ -24,9 +25,8 @@ class OSBP(FewShotMethod):
 
     def loss(self, net: FewShotNet, task: Task, batch: Batch) -> dict[str, Tensor]:
         features, (classify,) = self.adapt(net, task, batch), net.classifiers
-        boundary = boundary_loss(classify(reverse_gradient(features["target"], self.opposition)))
-        return {
-            "source": functional.cross_entropy(classify(features["labelled"]), batch["labels"]),
-            "boundary": (batch["progress"] >= self.warm_up) * boundary,
-            **self.given_loss(net, features, batch),
-        }
+        losses = {"source": functional.cross_entropy(classify(features["labelled"]), batch["labels"])}
+        if task.open_set is not False:
+            boundary = boundary_loss(classify(reverse_gradient(features["target"], self.opposition)))
+            losses["boundary"] = (batch["progress"] >= self.warm_up) * boundary
+        return losses | self.given_loss(net, features, batch)

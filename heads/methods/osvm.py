@@ -23,7 +23,12 @@ _SHARPNESS = 5.0
 class OSVM(Method):
     """Open-set SVM on the labelled source: rejects what no class's machine claims. No adaptation."""
 
-    c: float = setting(1.0, "Cost of a margin violation.", above=0, search=Between(0.3, 30, log=True))
+    c: float = setting(
+        1.0,
+        "Cost of a margin violation; with k labels a class, 2 / (k + 1) of it.",
+        above=0,
+        search=Between(0.3, 30, log=True),
+    )
     threshold: float = setting(
         0.28, "The score that claims an image: 0 is like no class, 1 on a class's margin.", search=Between(0.1, 0.6)
     )
@@ -41,7 +46,9 @@ class OSVM(Method):
         axes = principal_axes(rows - mean, self.dims) / spread
         project = linear(axes, -axes @ mean)
         points = project(rows).detach().cpu().numpy()
-        machines = [LinearSVC(C=self.c, dual=False).fit(points, labels == label) for label in range(task.classes)]
+        # At a fixed cost an image, more labels would raise every score, and the threshold would reject ever fewer.
+        cost = self.c * 2 / (1 + len(labels) / task.classes)
+        machines = [LinearSVC(C=cost, dual=False).fit(points, labels == label) for label in range(task.classes)]
         weight = torch.cat([torch.as_tensor(machine.coef_) for machine in machines])
         at_mean = torch.tensor([machine.intercept_[0] for machine in machines])
         # With few classes, an image that is like none of them scores well above the other classes' margin of -1.

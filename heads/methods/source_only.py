@@ -1,4 +1,4 @@
-"""DFR's head trained on the source alone: the paper's "DFR-H/T/R" row."""
+"""DFR's head trained on the source alone. The target does not even give batch-norm statistics."""
 
 from dataclasses import dataclass
 
@@ -9,12 +9,11 @@ from torch.nn import functional
 from ..classifier import Classifier
 from ..gradient import Batch, Masks, Round, draw, pick
 from ..task import Task
-from .bases.head import HeadMethod
-from .dfr import DenseHead
+from .dfr import DenseHead, DenseHeadMethod
 
 
 @dataclass(frozen=True)
-class SourceOnly(HeadMethod):
+class SourceOnly(DenseHeadMethod):
     """DFR's head, trained on the labelled source. No adaptation."""
 
     name = "source-only"

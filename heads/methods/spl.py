@@ -8,25 +8,31 @@ from torch.nn.functional import normalize
 
 from ..classifier import Classifier
 from ..layers import Affine, Largest, Log
-from ..method import Method
 from ..numerics.confidence import most_confident
 from ..numerics.kmeans import k_means
-from ..settings import Between, setting
+from ..settings import Between, setting, with_paper
 from ..task import Task, class_means, in_blocks
+from .bases.class_shares import EvenClasses
 from .bases.locality import SHARPNESS, closeness, reduced
 
 
 @dataclass(frozen=True)
-class SPL(Method):
+class SPL(EvenClasses):
     """Selective pseudo-labelling in a supervised projection (Wang and Breckon, 2020). Closed set."""
 
-    components: int = setting(512, "Principal components kept.", low=1, search=(128, 256, 512, 1024))
-    dimensions: int = setting(128, "Width of the learned projection.", low=1, search=Between(32, 256, log=True))
-    rounds: int = setting(10, "Rounds of pseudo-labelling.", low=1, search=Between(5, 15))
-    centre_domains: bool = setting(True, "Subtract each domain's own mean, not their common one.", search=(False, True))
+    components: int = setting(512, "Principal components kept.", low=1, search=(128, 256, 512, 1024), paper=512)
+    dimensions: int = setting(
+        128, "Width of the learned projection.", low=1, search=Between(32, 256, log=True), paper=128
+    )
+    rounds: int = setting(10, "Rounds of pseudo-labelling.", low=1, search=Between(5, 15), paper=10)
+    centre_domains: bool = setting(
+        True, "Subtract each domain's own mean, not their common one.", search=(False, True), paper=False
+    )
+    even_classes: bool = with_paper(EvenClasses, "even_classes", False)
 
     @torch.no_grad()
     def fit(self, task: Task, seed: int = 0) -> Classifier:
+        task = self.training_task(task)
         rows = reduced(task, self.components, self.centre_domains)
         selected, history = torch.full_like(task.given, -1), []
         for number in range(self.rounds + 1):

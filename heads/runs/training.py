@@ -28,6 +28,7 @@ def train(
     out: str | Path,
     *,
     method: str | Method | type[Method] = "auto",
+    preset: str | None = None,
     settings: Mapping[str, Any] | None = None,
     seed: int = 0,
     reject_rate: float | None = None,
@@ -40,17 +41,18 @@ def train(
     """Adapt a classifier from `source` to `target`, and store it with its predictions in the folder `out`.
 
     `protocol` takes the other fields of `Inputs`, such as `open_set`, or `names` where `source` is None.
-    `reject_rate` is the share
-    of the target to reject, in place of the method's own threshold. `finetune_rounds` is how many times to
-    fine-tune the backbone on the result and adapt again. The same call again finds its work done.
+    `preset="paper"` takes the values that the method's paper states, and `settings` outrank them.
+    `reject_rate` is the share of the target to reject, in place of the method's own threshold.
+    `finetune_rounds` is how many times to fine-tune the backbone on the result and adapt again.
+    The same call again finds its work done.
     """
-    chosen = find_method(method).with_settings(settings or {})
+    chosen = find_method(method).with_preset(preset).with_settings(settings or {})
     check_seed(seed)
     check_reject_rate(reject_rate)
     choose_device(device)
     with claim(out, RUN, overwrite) as output:
         problem = load_problem(Inputs(source, target, **protocol), chosen, device, progress)
-        request = request_for(problem, chosen, seed, reject_rate, finetune_rounds)
+        request = request_for(problem, chosen, seed, reject_rate, finetune_rounds, preset=preset)
         run = Run(output.path, output.earlier or {})
         if output.can_reuse(partial(difference, request)) and run.is_whole:
             log.info(f"{out} already holds this run.")
@@ -69,10 +71,15 @@ def check_seed(seed: int) -> None:
 
 
 def request_for(
-    problem: Problem, method: Method, seed: int, reject_rate: float | None = None, finetune_rounds: int = 0
+    problem: Problem,
+    method: Method,
+    seed: int,
+    reject_rate: float | None = None,
+    finetune_rounds: int = 0,
+    preset: str | None = None,
 ) -> dict[str, Any]:
     """All that decides a run, as JSON."""
-    request = {**method_record(method), "seed": seed, "reject_rate": reject_rate, **problem.record()}
+    request = {**method_record(method), "preset": preset, "seed": seed, "reject_rate": reject_rate, **problem.record()}
     # A run's "caches" are those that its model reads, which fine-tuning has yet to make.
     finetuning = {"rounds": finetune_rounds, "caches": request.pop("caches")} if finetune_rounds else None
     return request | {"finetuning": finetuning, "batch_of": None, "code": code_version()}

@@ -93,11 +93,16 @@ def make_search_space(
     grid: Mapping[str, Any],
     trials: int | None,
     settings_file: str | Path | None = None,
+    preset: str | None = None,
 ) -> SearchSpace:
-    """Check every name and value. `settings` are fixed; `grid` gives lists or, for a search, `Between` ranges."""
+    """Check every name and value. `settings` are fixed; `grid` gives lists or, for a search, `Between` ranges.
+
+    A preset's values are fixed too, unless one of the others names them.
+    """
     if both := settings.keys() & grid.keys():
         raise InputError(f"{', '.join(sorted(both))} is given to both --set and --grid. Leave one out.")
-    asked = {**(read_settings_file(Path(settings_file)) if settings_file else {}), **settings}
+    in_file = read_settings_file(Path(settings_file)) if settings_file else {}
+    asked = {**method.preset_settings(preset), **in_file, **settings}
     asked |= {name: values if isinstance(values, Between) else _listed(values) for name, values in grid.items()}
     declared = settings_of(method)
     check_names(asked, declared, f"a setting of {method.name}")
@@ -107,6 +112,8 @@ def make_search_space(
     if trials is not None:
         ranges = {name: setting.search for name, setting in declared.items() if setting.search and name not in asked}
     ranges |= {name: _checked(values, declared[name], trials) for name, values in varied.items()}
+    if not ranges and preset and trials:
+        raise InputError(f"--preset {preset} fixes all that {method.name} searches. Give --grid NAME=A,B,C.")
     if not ranges:
         raise InputError(
             f"There is nothing to vary. Give --grid NAME=A,B,C, or --trials N to search the ranges that "

@@ -84,6 +84,7 @@ def sweep(
     method: str | Method | type[Method] = "auto",
     grid: Mapping[str, Any] | None = None,
     trials: int | None = None,
+    preset: str | None = None,
     settings: Mapping[str, Any] | None = None,
     settings_file: str | Path | None = None,
     seeds: Sequence[int] = (0,),
@@ -98,10 +99,11 @@ def sweep(
     """Run every combination in `grid`, or search the method's ranges with so many `trials`, into the folder `out`.
 
     In a search, `grid` replaces the ranges of the settings that it names, by lists or by `Between`.
-    `settings` stay fixed. `protocol` takes the other fields of `Inputs`, such as `select_labels`. `watch`
+    `settings` stay fixed, and so do the values of a `preset` that neither they nor `grid` name.
+    `protocol` takes the other fields of `Inputs`, such as `select_labels`. `watch`
     is called with the trials so far, best first. The same call again goes on from where it stopped.
     """
-    search = make_search_space(find_method(method), settings or {}, grid or {}, trials, settings_file)
+    search = make_search_space(find_method(method), settings or {}, grid or {}, trials, settings_file, preset)
     seeds = list(dict.fromkeys(seeds))
     for seed in seeds or [-1]:
         check_seed(seed)
@@ -109,7 +111,7 @@ def sweep(
     with featcache.claim(Path(out).expanduser().absolute(), SWEEP, overwrite) as output:
         out, earlier = output.path, output.earlier or {}
         problem = load_problem(Inputs(source, target, **protocol), search.base, device, progress)
-        request = {**request_for(problem, search.base, seeds[0]), **search.record()}
+        request = {**request_for(problem, search.base, seeds[0], preset=preset), **search.record()}
         request |= {"seeds": seeds, "early_stopping": early_stopping and trials is not None}
         finished = "chosen" in earlier
         if output.can_reuse(partial(difference, request)) and finished and is_whole(out, earlier) and _holds_run(out):
@@ -209,7 +211,7 @@ def _publish(
     task = problem.task(chosen.method.input_layer).to(featcache.head_device(device))
     result = Result(problem, task, chosen.method, Classifier.load(seed_run.model_file).to(task.device), seconds)
     with featcache.claim(out / BEST, RUN) as best:
-        write_run(best.path, request_for(problem, chosen.method, seed_run.seed), result)
+        write_run(best.path, request_for(problem, chosen.method, seed_run.seed, preset=request["preset"]), result)
 
     rows = sorted(ranked, key=lambda row: row["trial"])
     record = {**request, "seconds": round(seconds, 2), "chosen": chosen.number, "oracle": oracle, "trials": rows}

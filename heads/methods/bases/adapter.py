@@ -4,7 +4,7 @@ import copy
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 import torch
@@ -17,6 +17,7 @@ from ...layers import Affine, Residual, UnitLength, mixture
 from ...numerics.pca import joint_axes, projection
 from ...settings import Between, setting
 from ...task import Task
+from .class_shares import EvenClasses
 
 RADIUS = 4.0
 """The length of the adapter's outputs."""
@@ -89,7 +90,7 @@ def draw_distinct(rng: np.random.Generator, count: int, steps: int, batch: int) 
 
 
 @dataclass(frozen=True)
-class AdapterMethod(GradientMethod):
+class AdapterMethod(EvenClasses, GradientMethod):
     """A base for the methods whose papers train the backbone. Their network has the parts of an `AdapterNet`."""
 
     lr: float = setting(3e-3, "Learning rate of all but the adapter.", above=0, search=Between(1e-3, 6e-3, log=True))
@@ -101,20 +102,27 @@ class AdapterMethod(GradientMethod):
     )
     dims: int = setting(0, "Principal components kept; 0 means 16 more than there are classes.", low=0)
     centre: bool = setting(True, "Close most of the gap between the domains' means before training.")
-    steps: int = setting(0, "Steps in all; 0 means 25 a class, and at least 500.", low=0)
+    steps: int = setting(0, "Steps in all. 0 follows epochs, or takes 25 a class and at least 500.", low=0)
+    epochs: int = setting(0, "Passes in all over the whole source, if steps is 0.", low=0, high=1e5)
     repeats: int = setting(10, "Rounds that the steps are split into.", low=1, high=1000)
     batch_size: int = setting(64, "Images of each domain in a step.", low=2, high=8192)
+    sgd: bool = setting(False, "Train by SGD with momentum 0.9, not by Adam.")
 
     bfloat16: ClassVar[bool] = False
 
+    @property
+    def optimiser(self) -> Literal["adam", "sgd"]:  # type: ignore[override]
+        return "sgd" if self.sgd else "adam"
+
     def fronts(self, task: Task) -> tuple[nn.Module, nn.Module]:
-        return joint_components(task, self.dims or task.classes + 16, self.centre)
+        return joint_components(task, self.dims or task.classes + 16, self.centre and self.may_centre(task))
 
     def rounds(self, task: Task) -> int:
         return self.repeats
 
     def steps_a_round(self, task: Task) -> int:
-        return math.ceil((self.steps or max(500, 25 * task.classes)) / self.repeats)
+        epoch = math.ceil(len(task.source) / self.batch_size)
+        return math.ceil((self.steps or self.epochs * epoch or max(500, 25 * task.classes)) / self.repeats)
 
     def progress(self, task: Task, number: int) -> Tensor:
         """(steps,) the share of training that is done before each step of a round."""
@@ -140,13 +148,16 @@ class AdapterMethod(GradientMethod):
         given = {"given": task.given[target.to(task.device)]} if (task.given >= 0).any() else {}
         return {**rows, **noise, **given, "labels": labels[source]}
 
+    def noise_length(self, task: Task) -> float:
+        return self.noise
+
     def adapt(self, net: Any, task: Task, batch: Batch) -> dict[str, Tensor]:
         """The adapter's outputs for each of a step's sets of rows, with noise, in one pass."""
         names = [name for name in batch if f"{name} noise" in batch]
         views = [task.target_views if name == "target" else task.source_views for name in names]
         rows = torch.cat([pick(domain, batch[name], batch["step"]) for domain, name in zip(views, names, strict=True)])
         noise = net.noise.index_select(0, torch.cat([batch[f"{name} noise"] for name in names]))
-        outputs = net.adapter(rows + self.noise * noise)
+        outputs = net.adapter(rows + self.noise_length(task) * noise)
         return dict(zip(names, outputs.split([len(batch[name]) for name in names]), strict=True))
 
     def given_loss(self, net: Any, features: dict[str, Tensor], batch: Batch) -> dict[str, Tensor]:

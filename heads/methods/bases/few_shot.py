@@ -52,17 +52,21 @@ class FewShotMethod(AdapterMethod):
     pseudo_labels: bool = setting(True, "Pseudo-label the unlabelled source images after each round.")
     alpha: float = setting(0.95, "Confidence that a pseudo-label needs.", low=0, high=1, search=Between(0.7, 0.99))
     warm_up: float = setting(
-        0.2, "Share of the steps before the target is used.", low=0, high=0.9, search=Between(0.1, 0.4)
+        0.2, "Share of the steps, at the start, that use only the source.", low=0, high=0.9, search=Between(0.1, 0.4)
     )
     opposition: float = setting(
         0.3, "Weight of the adversarial losses in the adapter's update.", low=0, search=Between(0.1, 1, log=True)
     )
+    closed_set_noise: float = setting(0.4, "More noise for a closed set, where it hides no unknown class.", low=0)
 
     open_set: ClassVar[bool | None] = True
 
     @property
     def rounds_before_judging(self) -> int:  # type: ignore[override]
         return math.ceil(0.7 * self.repeats)
+
+    def noise_length(self, task: Task) -> float:
+        return self.noise + self.closed_set_noise if task.open_set is False else self.noise
 
     def plan(self, net: Any, task: Task, number: int, rng: np.random.Generator) -> Round:
         if self.pseudo_labels and number:

@@ -15,8 +15,10 @@ _EPOCHS = 4
 class HeadMethod(GradientMethod):
     """A base with the usual settings of minibatch training, and a cosine learning-rate schedule."""
 
-    steps: int = setting(0, f"Optimiser steps; 0 means {_STEPS}, or {_EPOCHS} epochs if that is more.", low=0, high=1e8)
-    epochs: int = setting(0, "Passes over the labelled source, in place of steps. The paper has 210.", low=0, high=1e5)
+    steps: int = setting(0, f"Optimiser steps. 0 follows epochs, or takes at least {_STEPS}.", low=0, high=1e8)
+    epochs: int = setting(
+        0, f"Passes over the labelled source, if steps is 0. 0 takes at least {_EPOCHS}.", low=0, high=1e5
+    )
     batch_size: int = setting(64, "Images of each domain in a step.", low=2, high=8192)
     dropout: float = setting(0.4, "Share of hidden units dropped.", low=0, high=0.95, search=Between(0.1, 0.6))
     decay: bool = setting(True, "Lower the rate to zero along a cosine.")
@@ -32,7 +34,7 @@ class HeadMethod(GradientMethod):
 
     def steps_a_round(self, task: Task) -> int:
         epoch = math.ceil(len(task.labelled) / self.batch_size)
-        steps = self.epochs * epoch or self.steps or max(_STEPS, _EPOCHS * epoch)
+        steps = self.steps or self.epochs * epoch or max(_STEPS, _EPOCHS * epoch)
         return math.ceil(steps / self.rounds(task))
 
     def pace(self, progress: float) -> float:

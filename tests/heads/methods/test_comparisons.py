@@ -1,3 +1,4 @@
+import dataclasses
 import itertools
 import math
 
@@ -8,6 +9,7 @@ from sklearn.multiclass import OneVsRestClassifier
 from sklearn.svm import LinearSVC
 
 import heads
+from heads.evaluation.metrics import score
 from heads.methods.coral import covariance_gap
 from heads.methods.dann import domain_loss
 from heads.methods.mmd import BANDWIDTHS, squared_mmd
@@ -51,7 +53,7 @@ def test_osvm_rejects_what_no_machine_claims(task_of):
     task, _ = task_of(target=(10,) * 6, open_set=True)
     classifier = OSVM(threshold=0.5).fit(task)
     with torch.no_grad():
-        machines = OneVsRestClassifier(LinearSVC(C=OSVM().c)).fit(classifier.embed(task.source), task.labels)
+        machines = OneVsRestClassifier(LinearSVC(C=OSVM().c * 2 / 21)).fit(classifier.embed(task.source), task.labels)
         scores = machines.decision_function(classifier.embed(task.target))
         labels = heads.answer(classifier(task.target), 3).labels
     halfway = (1 + np.mean([machine.intercept_ for machine in machines.estimators_])) / 2
@@ -68,3 +70,23 @@ def test_alignment_draws_the_domains_together(task_of, name):
         return (classifier.embed_source(task.source).mean(0) - classifier.embed(task.target).mean(0)).norm()
 
     assert gap(1) < 0.9 * gap(0)
+
+
+def test_osvm_rejects_as_much_with_many_labels_as_with_few(task_of):
+    task, truth = task_of((60,) * 8, (20,) * 14, open_set=True, width=256)
+    noise = torch.randn(760, 1, 256, generator=torch.Generator().manual_seed(0)).split([480, 280])
+    task = dataclasses.replace(
+        task, source_views=task.source_views + noise[0], target_views=task.target_views + noise[1]
+    )
+    repeated = dataclasses.replace(task, source_views=task.source_views.repeat(5, 1, 1), labels=task.labels.repeat(5))
+    three_shots = dataclasses.replace(task, labels=task.labels.masked_fill(torch.arange(480) % 60 > 2, -1))
+    few, many, copies = (OSVM(dims=48).fit(each)(task.target) for each in (three_shots, task, repeated))
+    torch.testing.assert_close(copies, many, atol=0.02, rtol=0)
+    few, many = (score(heads.answer(each, 8).labels.numpy(), truth.numpy(), 8, True)["hos"] for each in (few, many))
+    assert many >= max(few - 2, 85)
+
+
+@pytest.mark.parametrize("name", ["fosdanet", "osbp"])
+def test_a_closed_set_has_no_games(task_of, name):
+    classifier = heads.find_method(name).with_settings({"steps": 40}).fit(task_of()[0])
+    assert not classifier.notes["history"][-1]["losses"].keys() & {"boundary", "outlier"}

@@ -1,9 +1,14 @@
+import functools
+
+import numpy as np
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from torch.nn import functional
 
 from heads.gradient import Masks
+from heads.methods import dfr
 from heads.methods.dfr import DFR, DenseHead, histogram_loss, pseudo_label, register
 
 
@@ -68,3 +73,71 @@ def test_switches_leave_out_their_losses(task_of, switch, terms):
     assert history[-1]["losses"].keys() == {"source", *terms}
     assert history[0]["pseudo_labels"] == 0
     assert (history[-1]["pseudo_labels"] > 50) == ("target" in terms)
+
+
+def first_batches(method, task, number):
+    """A new network, and the batches of a round in which every target row has the pseudo-label 0."""
+    with torch.random.fork_rng():
+        torch.manual_seed(0)
+        net = method.build(task)
+    net.target_labels.zero_()
+    return net, method.plan(net, task, number, np.random.default_rng(0)).batches
+
+
+def test_the_head_trains_on_registered_features(task_of):
+    method, task = DFR(distance=0.5, dropout=0, batch_size=8), task_of()[0]
+    net, batches = first_batches(method, task, 0)
+    batch = {name: column[0] for name, column in batches.items()} | {"step": torch.tensor(0)}
+    source, target = task.source[batch["source"]], task.target[batch["target"]]
+    losses = []
+    for registration, rows in (True, register(source, target, 0.6, 0.5)), (False, source):
+        losses.append(method.with_settings({"registration": registration}).loss(net, task, batch)["source"])
+        expected = functional.cross_entropy(net([rows, target], batch["masks"])[0], task.labels[batch["source"]])
+        torch.testing.assert_close(losses[-1], expected)
+    assert abs(losses[0] - losses[1]) > 0.01
+
+
+def test_counts_multiply_the_histogram_loss_by_the_values_in_a_batch(task_of):
+    task = task_of()[0]
+    net, batches = first_batches(DFR(batch_size=8), task, 0)
+    batch = {name: column[0] for name, column in batches.items()} | {"step": torch.tensor(0)}
+    frequencies, counts = (DFR(counts=counts).loss(net, task, batch)["histogram"] for counts in (False, True))
+    assert 0 < frequencies <= 0.02
+    torch.testing.assert_close(counts, frequencies * 8 * 3)
+    apart = torch.stack([torch.zeros(8, 3), torch.ones(8, 3)])
+    assert (histogram_loss(apart, 10), histogram_loss(apart, 10, counts=True)) == (2, 48)
+
+
+@pytest.mark.parametrize(("cycle", "expected"), [(False, [0, 0, 1, 1, 2, 2]), (True, [0, 1, 2, 0, 1, 2])])
+def test_the_order_of_the_thresholds(task_of, monkeypatch, cycle, expected):
+    used = []
+    monkeypatch.setattr(dfr, "pseudo_label", lambda outputs, _, threshold: used.append(threshold) or outputs.argmax(1))
+    DFR(steps=7, relabellings=2, cycle=cycle).fit(task_of()[0])
+    assert used == [(0.9, 0.6, 0.3)[stage] for stage in expected]
+
+
+@pytest.mark.parametrize("cycle", [False, True])
+def test_a_cycle_updates_on_the_source_and_the_target_in_turn(task_of, cycle):
+    _, batches = first_batches(DFR(steps=40, cycle=cycle), task_of()[0], 1)
+    on_source, on_target = ((batches[f"{domain}_labels"] >= 0).any(1).tolist() for domain in ("source", "target"))
+    assert on_source == [True, not cycle] * 2
+    assert on_target == [not cycle, True] * 2
+
+
+@pytest.mark.parametrize("statistics", ["own", "shared", "source"])
+def test_the_frozen_head_is_the_trained_head_on_whole_domains(task_of, monkeypatch, statistics):
+    monkeypatch.setattr(dfr, "_SOURCE_PRIOR", 0)
+    monkeypatch.setattr(dfr, "cpu_has", lambda feature: False)
+    task, head = task_of()[0], DenseHead(24, 3, dropout=0.25).requires_grad_(False)
+    for seed, block in enumerate((head.first, head.second)):
+        block.norm.scale += normal(len(block.norm.scale), seed=seed) / 4
+        block.norm.shift += normal(len(block.norm.shift), seed=seed + 2)
+        block.dropout.table.fill_(0.75)  # the mean of its masks
+    domains = [task.source, task.source if statistics == "source" else task.target]
+    source, target = head(domains, torch.zeros(120, dtype=torch.long), own_statistics=statistics == "own")
+    frozen, classifier = head.freeze(task, statistics), head.classifier(task, statistics)
+    close = functools.partial(torch.testing.assert_close, atol=2e-3, rtol=0)
+    close(classifier.of_source(task.source), source.softmax(1))
+    close(classifier(domains[1]), target.softmax(1))
+    close(frozen.outputs.softmax(1), classifier(task.target))
+    close(frozen.centres, source.view(3, 20, 3).mean(1))

@@ -1,3 +1,4 @@
+import copy
 import dataclasses
 import math
 
@@ -10,6 +11,7 @@ from torch.nn import functional
 
 from heads.fitting.engine import Engine
 from heads.methods.fosdanet import FosDANet, boundary_loss, instance_log_score, outlier_loss, similarity_loss
+from heads.methods.probe import Probe
 
 TERMS = {"source_1", "source_2", "instance", "similarity", "boundary", "outlier"}
 
@@ -113,3 +115,27 @@ def test_one_random_classifier_labels_without_the_others_agreement(task):
             return method.plan(net, engine.task, 1, np.random.default_rng(0)).log["pseudo_labels"]
 
     assert (counts(), counts(random_classifier=True), counts(random_classifier=True, pseudo_labels=False)) == (0, 54, 0)
+
+
+def test_no_number_of_negatives_means_the_whole_bank(task):
+    net, task, batch = first_step(FosDANet(steps=10, negatives=60), task)
+    sampled, whole = (FosDANet(negatives=n).loss(copy.deepcopy(net), task, batch)["instance"] for n in (60, 0))
+    torch.testing.assert_close(whole, sampled)
+
+
+def test_the_papers_training_is_sgd_at_two_rates_for_250_passes_over_the_source(task):
+    method = FosDANet().with_preset("paper")
+    assert (method.optimiser, method.rate("adapter.0"), method.rate("relation.0")) == ("sgd", 0.001, 0.1)
+    assert (method.rounds(task), method.steps_a_round(task)) == (5, 50 * math.ceil(60 / 32))
+    assert method.with_settings({"steps": 20}).steps_a_round(task) == 4
+
+
+def test_a_closed_set_is_no_worse_than_the_probe(task_of):
+    task, truth = task_of((12,) * 8, (40,) * 8, width=64)
+    noise = 2.2 * torch.randn(416, 1, 64, generator=torch.Generator().manual_seed(0))
+    views = {"source_views": task.source_views + noise[:96], "target_views": task.target_views + noise[96:]}
+    task = dataclasses.replace(task, **views)
+    ours, probe = (
+        (method.fit(task)(task.target).argmax(1) == truth).sum() for method in (FosDANet(steps=150), Probe())
+    )
+    assert ours >= probe
