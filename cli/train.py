@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import inspect
-import textwrap
 from typing import Any
 
 import click
@@ -68,7 +67,7 @@ def outcome_of(run: heads.Run) -> Outcome:
         lines.append(f"Without adapting (a linear probe): {_metrics(run.metrics['probe'])}")
     if run.trust:
         lines.append(f"Accuracy: {run.trust_range}")
-        lines.append(textwrap.indent(textwrap.fill(run.trust_note, 100), "  "))
+        lines.append("  " + run.trust_note.replace(". ", ".\n  "))
     lines.append(f"Predictions: {run.path / 'predictions.csv'}")
     summary = {"run": str(run.path), **{key: record[key] for key in _SUMMARY}, "trust_note": run.trust_note}
     summary["preset"] = record.get("preset")

@@ -98,6 +98,18 @@ def test_the_examples_run(page, domains, small_backbone, tmp_path, monkeypatch):
             exec(compile("\n" * line + code, page, "exec"), vars(session))
 
 
+def test_the_commands_that_are_shown_but_not_run_parse():
+    shown = [
+        shlex.split(line, comments=True)
+        for page in PAGES
+        for block in re.findall(r"(?s)```console\n(.*?)```", page.read_text(encoding="utf-8"))
+        for line in re.findall(r"(?m)^(?:\$ )?((?:heads|featcache) .*)", block.replace("\\\n", " "))
+    ]
+    assert ["heads", "review", "runs/first"] in shown
+    for program, command, *words in shown:
+        PROGRAMS[program].commands[command].make_context(command, words)
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 def test_the_links_lead_somewhere(page):
     prose = re.sub(r"(?s)```.*?```|`[^`\n]*`", "", page.read_text(encoding="utf-8"))
