@@ -66,7 +66,8 @@ def methods(device, small, folder):
     inputs = heads.Inputs(*generated_caches(small, folder))
     for name in ("auto", "source-only") if small else heads.METHODS:
         try:
-            method = heads.find_method(name)
+            if (method := heads.find_method(name)).uses_rotations:
+                continue  # Generated features have no images to turn.
             problem = heads.load_problem(inputs, method)
             there, here = (heads.solve(problem, method, device=where) for where in (device, "cpu"))
             agreement = 100 * (there.answers.labels == here.answers.labels).float().mean().item()

@@ -56,6 +56,9 @@ recipe_options = together(
         "--views", type=int, metavar="N", help="Store N views of each image, adding flips and crops.  [default: 1]"
     ),
     click.option(
+        "--rotations/--no-rotations", default=None, help="Also store features of rotated images, for the method rot."
+    ),
+    click.option(
         "--own-statistics/--no-own-statistics",
         default=None,
         help="Use each domain's own batch-norm statistics, not the weights'.",

@@ -94,6 +94,8 @@ def info(cache: Path) -> Outcome:
         lines["Backbone"] = f"{recipe['backbone']}, weights {recipe['weights_hash'][:12]}"
         shown = ("size", "crop", "interpolation", "precision", "views", "own_statistics")
         lines["Settings"] = ", ".join(f"{name.replace('_', ' ')} {recipe[name]}".lower() for name in shown)
+        if recipe["rotations"]:
+            lines["Settings"] += ", rotations"
         if recipe["pixel_range"]:
             lines["Settings"] += ", pixel range {:g} to {:g}".format(*recipe["pixel_range"])
         if recipe["bands"]:

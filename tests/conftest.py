@@ -1,3 +1,4 @@
+import dataclasses
 import os
 import signal
 import zlib
@@ -109,6 +110,37 @@ def imported(tmp_path):
         return featcache.import_features(tmp_path / f"{name}.npz", tmp_path / name)
 
     return imported
+
+
+@pytest.fixture(scope="session")
+def suited():
+    """`suited(method, task or cache)` adds stand-ins for the features of rotated images, if it needs them."""
+    import torch
+
+    from featcache.caches.index import build_index, features_key
+    from featcache.caches.shards import read_shard, write_shard
+    from featcache.caches.store import open_store
+
+    def turned(rows):
+        return np.stack([np.roll(rows, turn, 1) for turn in range(4)], 1)
+
+    def suited(method, data):
+        if not heads.find_method(method).uses_rotations:
+            return data
+        if isinstance(data, heads.Task):
+            source, target = (torch.from_numpy(turned(rows.numpy())) for rows in (data.source, data.target))
+            return dataclasses.replace(data, source_rotations=source, target_rotations=target)
+        layers = {
+            "pooled": data.features(views=True),
+            "rotated": turned(data.features())[:, 1:].reshape(len(data), 1, -1),
+        }
+        with open_store(data.path) as store:
+            shard = read_shard(write_shard(data.path, features_key(None, None), data.hashes, layers))
+            places = np.zeros(len(data), int), np.arange(len(data))
+            store.publish(build_index(store.index.record, data.paths, data.labels, data.hashes, [shard], places))
+        return featcache.open_cache(data.path)
+
+    return suited
 
 
 @pytest.fixture

@@ -50,8 +50,9 @@ class Encoder:
     def encode(self, files: Iterable[Path]) -> Iterator[Arrays | str]:
         """For each file in order, its features or the reason why it is unreadable.
 
-        Features map "pooled", and for ResNets "logits", to (views, dim) float32 arrays. They never depend
-        on the other files. Files are read a bounded number ahead.
+        Features map "pooled", and for ResNets "logits", to (views, dim) float32 arrays; with rotations, "rotated"
+        holds the three turned pooled features side by side. They never depend on the other files.
+        Files are read a bounded number ahead.
         """
         for result in self._runner.encode(map(Path, files)):
             if not isinstance(result, str) and not all(np.isfinite(rows).all() for rows in result.values()):
@@ -59,7 +60,13 @@ class Encoder:
                     f"{self.recipe.backbone} gives features that are not finite at {self.recipe.precision}. "
                     "Try --precision fp32; if that fails too, the weights are damaged."
                 )
-            yield result
+            yield result if isinstance(result, str) or not self.recipe.rotations else _with_rotated_layer(result)
+
+
+def _with_rotated_layer(passes: Arrays) -> Arrays:
+    """From a runner's (4 * views, dim) rows: all views upright, then all views at each further quarter turn."""
+    by_turn = {layer: np.split(rows, 4) for layer, rows in passes.items()}
+    return {layer: turns[0] for layer, turns in by_turn.items()} | {"rotated": np.hstack(by_turn["pooled"][1:])}
 
 
 def _fastest_runner(recipe: Recipe, device: str, statistics: Arrays, threads: int) -> _Runner:

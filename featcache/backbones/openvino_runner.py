@@ -46,7 +46,8 @@ class OpenVinoRunner:
             return views
         if not hasattr(self.local, "request"):
             self.local.request = self.model.create_infer_request()
-        outputs = [self.local.request.infer(view[None]).to_tuple() for view in views]
+        turned = (np.ascontiguousarray(np.rot90(view, turn)) for turn in range(self.recipe.turns) for view in views)
+        outputs = [self.local.request.infer(view[None]).to_tuple() for view in turned]
         return dict(zip(LAYERS, map(np.concatenate, zip(*outputs, strict=True)), strict=False))
 
 

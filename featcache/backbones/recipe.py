@@ -32,6 +32,7 @@ RECIPE_OPTIONS = (
     "interpolation",
     "precision",
     "views",
+    "rotations",
     "own_statistics",
     "pixel_range",
     "bands",
@@ -62,6 +63,7 @@ _UNSTATED: dict[str, Any] = {
     "pixel_range": None,
     "range_named": False,
     "bands": (),
+    "rotations": False,
 }
 # The ranges at which both decoders give the same pixels.
 _TYPE_RANGES = (None, (0, 1), (0, 65535))
@@ -90,6 +92,7 @@ class Recipe:
         pixel_range: The values of deep pictures that become black and white; None if the domain has none.
         range_named: Whether the user gave that range. If not, each domain's is measured when it is extracted.
         bands: The bands shown of pictures that have many, counted from 1.
+        rotations: Whether each view is also turned by 90, 180 and 270 degrees, for the layer "rotated".
     """
 
     backbone: str
@@ -108,6 +111,7 @@ class Recipe:
     pixel_range: Range | None = None
     range_named: bool = False
     bands: tuple[int, ...] = ()
+    rotations: bool = False
 
     def __post_init__(self) -> None:
         for name, allowed in _CHOICES.items():
@@ -128,6 +132,11 @@ class Recipe:
     def is_transformer(self) -> bool:
         """Whether the backbone is one of `TRANSFORMERS`."""
         return short_name(self.backbone) in TRANSFORMERS
+
+    @property
+    def turns(self) -> int:
+        """How many times the backbone sees each view, a quarter turn apart."""
+        return 4 if self.rotations else 1
 
     @property
     def decoding(self) -> Decoding:
@@ -177,6 +186,7 @@ def make_recipe(
     interpolation: str | None = None,
     precision: str | None = None,
     views: int | None = None,
+    rotations: bool | None = None,
     own_statistics: bool | None = None,
     pixel_range: str | Sequence[float] | None = None,
     bands: str | Sequence[int] | None = None,
@@ -195,6 +205,7 @@ def make_recipe(
         "interpolation": interpolation,
         "precision": precision,
         "views": views,
+        "rotations": rotations,
         "own_statistics": own_statistics,
     }
     given: dict[str, Any] = network | {name: value for name, value in options.items() if value is not None}

@@ -59,7 +59,7 @@ class TorchRunner:
             self._encode_batch([np.zeros((recipe.views, recipe.size, recipe.size, 3), np.uint8)])
 
     def encode(self, files: Iterable[Path]) -> Iterator[Arrays | str]:
-        images = max(1, self.batch // self.recipe.views)
+        images = max(1, self.batch // (self.recipe.views * self.recipe.turns))
         read = functools.partial(read_for_device if self.decodes_on_device else load_views, recipe=self.recipe)
         items = map_ahead(read, files, self.threads, ahead=images + self.threads)
         batches = iter(lambda: list(itertools.islice(items, images)), [])
@@ -82,17 +82,22 @@ class TorchRunner:
             decoded = iter(decode_on_device(jpegs, self.recipe, self.device) if jpegs else [])
             ready = [next(decoded) if isinstance(item, Jpeg) else item for item in items]
             views = [torch.as_tensor(item, device=self.device) for item in ready if not isinstance(item, str)]
+            views = [item.rot90(turn, (1, 2)) if turn else item for item in views for turn in range(self.recipe.turns)]
             rows = iter(self._features(torch.cat(views)) if views else [])
         return [item if isinstance(item, str) else next(rows) for item in ready]
 
     def _features(self, pixels: Tensor) -> list[Arrays]:
-        """(images * views, size, size, 3) pixels to each image's features."""
+        """(images * turns * views, size, size, 3) pixels to each image's features."""
         padding = pixels.new_zeros(-len(pixels) % self.batch, *pixels.shape[1:])
         exact = self.device.type == "cuda" and self.precision == "fp32"
         with autocast(self.device, self.precision), without_tf32() if exact else contextlib.nullcontext():
             outputs = [self.backbone(batch) for batch in torch.cat([pixels, padding]).split(self.batch)]
         layers = [
-            torch.cat(parts)[: len(pixels)].unflatten(0, (-1, self.recipe.views)).float().cpu().numpy()
+            torch.cat(parts)[: len(pixels)]
+            .unflatten(0, (-1, self.recipe.turns * self.recipe.views))
+            .float()
+            .cpu()
+            .numpy()
             for parts in zip(*outputs, strict=True)
         ]
         return [dict(zip(self.backbone.layers, image, strict=True)) for image in zip(*layers, strict=True)]

@@ -42,6 +42,7 @@ def extract(
     interpolation: str | None = None,
     precision: str | None = None,
     views: int | None = None,
+    rotations: bool | None = None,
     own_statistics: bool | None = None,
     pixel_range: str | Sequence[float] | None = None,
     bands: str | Sequence[int] | None = None,
@@ -67,8 +68,8 @@ def extract(
         images: A folder, a list file or a CSV table.
         root, labels, classes, path_column, label_column: As in `list_images`.
         out: The cache's folder.
-        backbone, weights, size, crop, interpolation, precision, views, own_statistics, pixel_range, bands, like:
-            As in `make_recipe`.
+        backbone, weights, size, crop, interpolation, precision, views, rotations: As in `make_recipe`.
+        own_statistics, pixel_range, bands, like: Likewise.
         statistics: Batch-norm statistics to use in place of estimating them, under `own_statistics`.
         reuse: Other caches, whose features a new cache takes where they fit.
         overwrite: Replace a cache of other images or settings.
@@ -98,6 +99,7 @@ def extract(
         interpolation=interpolation,
         precision=precision,
         views=views,
+        rotations=rotations,
         own_statistics=own_statistics,
         pixel_range=pixel_range,
         bands=bands,

@@ -89,6 +89,9 @@ def extractions_for(
                 rows.append((variant, dict(asked), own_choice(variant)))
             else:
                 rows.append((variant, dict(asked), {"backbone": shared}))
+    for variant, options, _ in rows:
+        if variant.method.uses_rotations:
+            options["rotations"] = True
     return rows
 
 

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -134,7 +134,7 @@ def _of_cache(cache: Cache, layer: str, progress: Progress) -> Iterator[Block]:
 
 
 def _of_files(run: Run, listing: Listing, device: str | None, progress: Progress) -> Iterator[Block]:
-    encoder = featcache.Encoder(recipe_of(run), device, run.statistics)
+    encoder = featcache.Encoder(replace(recipe_of(run), rotations=False), device, run.statistics)
     results = encoder.encode(listing.root / path for path in listing.paths)
     for start in range(0, len(listing), BATCH):
         paths, readable = listing.paths[start : start + BATCH], []

@@ -16,6 +16,7 @@ METHODS = {
     "fosdanet": "fosdanet:FosDANet",
     "osbp": "osbp:OSBP",
     "sta": "sta:STA",
+    "rot": "rot:ROT",
     "osvm": "osvm:OSVM",
     "dann": "dann:DANN",
     "mmd": "mmd:MMD",

@@ -1,6 +1,7 @@
 """From caches and a protocol to a `Problem`: which rows take part, their classes, and the guard against leaks."""
 
 import logging
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,7 +16,7 @@ from .class_texts import are_only_numbers, class_texts
 from .classes import check_class_count, check_numbering, labels_by_row, match_labels, no_image_matches
 from .earlier_labels import EarlierLabels, find_earlier
 from .inputs import Caches, Inputs, check_text_tower, open_caches
-from .problem import Problem
+from .problem import ROTATED, Problem
 
 log = logging.getLogger(__name__)
 
@@ -44,11 +45,18 @@ def load_problem(
     A closed-set method may have an open-set task if the caller rejects `by_threshold`.
     """
     open_set = inputs.open_set if by_threshold else open_set_for(method, inputs.open_set)
+    if method.uses_rotations:
+        inputs = replace(inputs, extraction={**inputs.extraction, "rotations": True})
     caches = open_caches(inputs, method.extraction, device, progress)
     target = caches.target
     for cache in caches.all:
         if not cache.readable.any():
             raise InputError(f"{cache.path} holds no readable image. See `featcache info {cache.path}`.")
+        if method.uses_rotations and ROTATED not in cache.layers:
+            raise InputError(
+                f"{method.name} needs features of rotated images, and {cache.path} has none. "
+                "Give the images, or extract them with --rotations."
+            )
     for cache in [*caches.sources[1:], target]:
         check_numbering(caches.sources[0], cache)
     source_classes = _source_classes(caches)
@@ -92,6 +100,7 @@ def load_problem(
         selecting=selecting[target_rows],
         truth=truth[target_rows],
         earlier=earlier,
+        with_rotations=method.uses_rotations,
         texts=texts,
         names=_embedded(texts, classes, target, progress),
     )

@@ -11,10 +11,13 @@ import torch
 import featcache
 from featcache import class_numbers
 
-from ..task import BLOCK, Task
+from ..task import BLOCK, TURNS, Task
 from .baseline import Baseline, baseline_for
 from .earlier_labels import EarlierLabels
 from .inputs import Caches, Inputs
+
+ROTATED = "rotated"
+"""The layer of a cache that was extracted with rotations."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,13 +48,15 @@ class Problem:
     """What each of the source's classes is embedded by, if names are evidence."""
     names: np.ndarray | None = None
     """(classes, dim) those texts' embeddings; zeros for a class that labels added."""
+    with_rotations: bool = False
+    """Whether its tasks hold the features of rotated images."""
 
     _tasks: WeakValueDictionary[str, Task] = field(default_factory=WeakValueDictionary, init=False, repr=False)
 
     def task(self, layer: str = "pooled") -> Task:
         """The task on a layer's features, which are read unless someone still holds them."""
         layer = self.caches.layer(layer)
-        return self._tasks.get(layer) or self._tasks.setdefault(layer, self._read_task(layer))
+        return self._tasks.get(layer) or self._tasks.setdefault(layer, self._with_rotations(self._read_task(layer)))
 
     def for_fitting(self, task: Task, layer: str) -> Task:
         """A task whose target also holds the earlier images, which get no answers."""
@@ -59,6 +64,9 @@ class Problem:
             return task
         rows, labels = (part.to(task.device) for part in self._earlier_rows(layer, task.target_views.shape[1]))
         given = torch.cat([torch.from_numpy(self.given).to(task.device), labels])
+        if task.target_rotations is not None:
+            rotations = _rotations(rows[:, 0], self._earlier_rows(ROTATED, 1)[0][:, 0].to(task.device))
+            task = replace(task, target_rotations=torch.cat([task.target_rotations, rotations]))
         return replace(task, target_views=torch.cat([task.target_views, rows]), **self._given_fields(given))
 
     def _given_fields(self, given: torch.Tensor) -> dict[str, Any]:
@@ -72,6 +80,16 @@ class Problem:
     @cached_property
     def baseline(self) -> Baseline:
         return baseline_for(self.task())
+
+    def _with_rotations(self, task: Task) -> Task:
+        if not self.with_rotations:
+            return task
+        rotated = self._read_task(ROTATED)
+        return replace(
+            task,
+            source_rotations=_rotations(task.source, rotated.source),
+            target_rotations=_rotations(task.target, rotated.target),
+        )
 
     def _read_task(self, layer: str) -> Task:
         caches = self.caches.all
@@ -123,6 +141,11 @@ class Problem:
     def source_path(self, place: int) -> str:
         """The path, within its cache, of a source row of the task."""
         return self.caches.all[self.source_caches[place]].paths[self.source_rows[place]]
+
+
+def _rotations(upright: torch.Tensor, rotated: torch.Tensor) -> torch.Tensor:
+    """(n, TURNS, dim) from the (n, dim) pooled features and the (n, 3 * dim) layer `ROTATED`."""
+    return torch.cat([upright, rotated], 1).unflatten(1, (TURNS, -1))
 
 
 def _read(

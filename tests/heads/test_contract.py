@@ -25,6 +25,18 @@ def gradient_method(request):
     return short(heads.find_method(request.param))
 
 
+@pytest.fixture
+def task_of(task_of, suited, request):
+    """Tasks that hold what the test's method needs."""
+    method = request.getfixturevalue("method" if "method" in request.fixturenames else "gradient_method")
+
+    def suited_task(*counts, **options):
+        task, truth = task_of(*counts, **options)
+        return suited(method, task), truth
+
+    return suited_task
+
+
 def short(method):
     """The method on a short schedule, for the promises that do not depend on how well it learns."""
     brief = {"epochs": 3, "steps": 20}
@@ -54,10 +66,10 @@ def test_learns_and_keeps_what_it_learned(method, task_of, tmp_path):
     assert all(torch.equal(tensor, before[name]) for name, tensor in task.tensors().items())
 
 
-def test_target_labels_order_and_names_change_no_prediction(method, pair, imported, tmp_path):
-    source, target = pair
+def test_target_labels_order_and_names_change_no_prediction(method, pair, imported, suited, tmp_path):
+    source, target = (suited(method, cache) for cache in pair)
     order = np.random.default_rng(0).permutation(len(target))
-    disguised = imported("disguised", target.features()[order])
+    disguised = suited(method, imported("disguised", target.features()[order]))
     first, second = (
         heads.train(source, own, tmp_path / f"run-{own.path.name}", method=short(method), seed=3)
         for own in (target, disguised)
@@ -81,7 +93,7 @@ def test_trains_on_odd_sizes(method, task_of, source, target, width):
 def test_takes_few_shots_and_views(method, task_of):
     task, _ = task_of(target=(10, 10, 10, 10), open_set=method.open_set)
     labels = task.labels.masked_fill(torch.arange(60) % 20 > 0, -1)
-    views = {name: torch.cat([own, own + 0.01], 1) for name, own in task.tensors().items() if own.dim() == 3}
+    views = {name: torch.cat([rows, rows + 0.01], 1) for name, rows in task.tensors().items() if name.endswith("views")}
     probabilities = fit(short(method), dataclasses.replace(task, labels=labels, **views))(task.target)
     assert probabilities.isfinite().all()
     assert probabilities.shape[1] in {False: [3], True: [4], None: [3, 4]}[method.open_set]

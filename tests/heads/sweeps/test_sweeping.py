@@ -148,7 +148,8 @@ def test_settings_come_from_a_file_as_notepad_saves_it(pair, tmp_path):
 
 
 @pytest.mark.parametrize("method", heads.METHODS)
-def test_every_method_can_be_searched(pair, tmp_path, method):
+def test_every_method_can_be_searched(pair, suited, tmp_path, method):
+    pair = [suited(method, cache) for cache in pair]
     brief = {"steps": 10} if "steps" in heads.find_method(method).settings else {}
     sweep = heads.sweep(*pair, tmp_path / "sweep", method=method, settings=brief, trials=2)
     assert sweep.trials[0]["settings"] != sweep.trials[1]["settings"] and sweep.best.is_whole
