@@ -25,7 +25,7 @@ _backbone_option = click.option(
     "--backbone",
     metavar="NAME",
     help="siglip, dinov2-small, dinov2-base, resnet50, resnet101 or any timm name.  "
-    "[default: siglip for the method auto; otherwise resnet50]",
+    "[default: resnet50, but `heads` takes siglip for the method auto]",
 )
 
 _input_options = together(

@@ -6,11 +6,11 @@ import click
 
 HEADINGS = {
     "Classes": ("open_set", "closed_set", "known", "rename", "names", "describe", "use_names"),
-    "Method": ("method", "methods", "preset", "settings", "seed", "reject_rate", "finetune_rounds", "teacher"),
+    "Method": ("method", "methods", "preset", "settings", "reject_rate", "finetune_rounds", "teacher"),
     "Few source labels": ("shots", "split_seed", "lists", "source_unlabelled"),
     "Backbone and preprocessing": (
         *("backbone", "backbones", "weights", "size", "crop", "interpolation", "precision", "views"),
-        *("own_statistics", "pixel_range", "bands"),
+        *("rotations", "own_statistics", "pixel_range", "bands"),
     ),
     "Images given as a list or a table": ("root", "classes", "path_column", "label_column"),
 }
