@@ -99,7 +99,8 @@ def methods(names: tuple[str, ...]) -> Outcome:
                 "search": search,
             }
             if names:
-                searched = f" Searched: {search}." if search else ""
+                span = ", ".join(map(str, search)) if isinstance(search, list) else search
+                searched = f" Searched: {span}." if search else ""
                 paper = "" if declared.paper is None else f" (paper: {declared.paper})"
                 lines += [
                     f"  {name} = {declared.default}{paper}",

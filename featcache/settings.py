@@ -55,7 +55,7 @@ class Setting:
             return "one of " + ", ".join(map(str, self.choices))
         noun = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}[self.kind]
         bounds = {"above": self.above, "from": self.low, "up to": self.high}
-        return " ".join([noun, *(f"{word} {bound:g}" for word, bound in bounds.items() if bound is not None)])
+        return " ".join([noun, *(f"{word} {bound:.12g}" for word, bound in bounds.items() if bound is not None)])
 
     def read(self, given: object, spelled: str | None = None) -> Value:
         """`given`, as typed or as a Python value, in this setting's type; InputError if it is not valid.
