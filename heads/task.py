@@ -7,6 +7,7 @@ from functools import cached_property
 
 import torch
 from torch import Tensor
+from torch.nn.functional import embedding_bag
 
 BLOCK = 4096
 """Rows that pass through a module at a time, which bounds memory."""
@@ -114,11 +115,15 @@ def in_blocks(function: RowMap, rows: Tensor) -> Tensor:
     return result
 
 
+def class_sums(rows: Tensor, labels: Tensor, classes: int) -> tuple[Tensor, Tensor]:
+    """The (classes, dim) sums of (n, dim) `rows` and the (classes,) counts. Rows labelled -1 are left out."""
+    counts = torch.bincount(labels + 1, minlength=classes + 1)
+    by_class, counts = labels.argsort(stable=True)[counts[0] :], counts[1:]
+    # Unlike index_add_, this adds in a fixed order on every device; unlike a product, its cost ignores the classes.
+    return embedding_bag(by_class, rows, counts.cumsum(0) - counts, mode="sum"), counts.to(rows.dtype)
+
+
 def class_means(rows: Tensor, labels: Tensor, classes: int) -> Tensor:
     """(classes, dim) means of (n, dim) `rows`. Rows labelled -1 are left out; an empty class is zero."""
-    sums = rows.new_zeros(classes, rows.shape[1])
-    numbers = torch.arange(classes, device=rows.device)[:, None]
-    # A product, since index_add_ sums in no fixed order on a GPU.
-    for block, names in zip(rows.split(BLOCK), labels.split(BLOCK), strict=True):
-        sums += (names == numbers).to(rows.dtype) @ block
-    return sums / torch.bincount(labels[labels >= 0], minlength=classes).clamp(min=1)[:, None]
+    sums, counts = class_sums(rows, labels, classes)
+    return sums / counts.clamp(min=1)[:, None]

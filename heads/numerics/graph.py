@@ -5,12 +5,15 @@ from torch import Tensor
 from torch.nn import functional
 
 from ..neighbours import nearest
+from ..task import class_sums
 
 DECAY = 4.0
 """An edge's weight falls by this many nats over the usual distance to a row's last neighbour."""
 SELF_WEIGHT = 0.02
 """A row's edge to itself, as a share of the usual total. It keeps outliers from taking after their neighbours."""
 STEPS = 5
+_COLUMNS = 64
+"""Propagated at a time on a CPU, so that all their steps stay in its cache."""
 
 
 class NeighbourGraph:
@@ -26,9 +29,12 @@ class NeighbourGraph:
         loops = (2 * SELF_WEIGHT * weights.sum() / len(rows)).clamp(min=1e-12).expand(len(rows))
         starts = torch.cat([selves.flatten(), others.flatten(), selves[:, 0]])
         ends = torch.cat([others.flatten(), selves.flatten(), selves[:, 0]])
-        starts, order = starts.sort(stable=True)
-        self.ends, self.offsets = ends[order], torch.searchsorted(starts, selves[:, 0].contiguous())
-        self.weights = torch.cat([weights.flatten(), weights.flatten(), loops])[order]
+        # Mutual neighbours have two edges each way, which become one.
+        edges, numbers = (starts * len(rows) + ends).unique(return_inverse=True)
+        starts, self.ends = edges // len(rows), edges % len(rows)
+        self.offsets = torch.searchsorted(starts, selves[:, 0].contiguous())
+        weights = torch.cat([weights.flatten(), weights.flatten(), loops])
+        self.weights = class_sums(weights[:, None], numbers, len(edges))[0][:, 0]
         self.weights /= self.average(rows.new_ones(len(rows), 1))[starts, 0]
 
     def average(self, values: Tensor) -> Tensor:
@@ -40,10 +46,14 @@ class NeighbourGraph:
 
     def propagate(self, values: Tensor, strength: float, steps: int = STEPS) -> Tensor:
         """Label propagation: (n, width) `values` averaged over walks that go on with probability `strength`."""
-        propagated = values
-        for _ in range(steps):
-            propagated = torch.lerp(values, self.average(propagated), strength)
-        return propagated
+        result = torch.empty_like(values)
+        width = _COLUMNS if values.is_cpu else values.shape[1]
+        for columns, out in zip(values.split(width, 1), result.split(width, 1), strict=True):
+            propagated = start = columns.contiguous()
+            for _ in range(steps):
+                propagated = self.average(propagated).lerp_(start, 1 - strength)
+            out.copy_(propagated)
+        return result
 
 
 def neighbour_agreement(labels: Tensor, neighbours: Tensor) -> float:

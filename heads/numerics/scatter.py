@@ -2,20 +2,14 @@
 
 import torch
 from torch import Tensor
-from torch.nn.functional import embedding_bag, normalize
+from torch.nn.functional import normalize
+
+from ..task import class_sums
 
 
 def one_hot(labels: Tensor, columns: int) -> Tensor:
     """(n, columns) one-hot rows, and rows of zeros for the label -1."""
     return (labels[:, None] == torch.arange(columns, device=labels.device)).float()
-
-
-def class_sums(rows: Tensor, labels: Tensor, classes: int) -> tuple[Tensor, Tensor]:
-    """The (classes, dim) sums of (n, dim) `rows` by their (n,) labels, and the (classes,) counts."""
-    counts = torch.bincount(labels, minlength=classes)
-    # Unlike index_add_, this adds in a fixed order on every device; unlike a product, its cost ignores the classes.
-    sums = embedding_bag(labels.argsort(stable=True), rows, counts.cumsum(0) - counts, mode="sum")
-    return sums, counts.to(rows.dtype)
 
 
 def within_scatter(products: Tensor, sums: Tensor, counts: Tensor) -> Tensor:
@@ -43,8 +37,8 @@ def whitening(scatter: Tensor, freedom: Tensor | int, shrinkage: float) -> Tenso
 
 def class_metric(rows: Tensor, labels: Tensor, columns: int, shrinkage: float) -> Tensor:
     """The (dim, dim) map that plays down the directions in which the labelled rows vary within their class."""
+    sums, counts = class_sums(rows, labels, columns)
     rows = rows[labels >= 0]
-    sums, counts = class_sums(rows, labels[labels >= 0], columns)
     scatter = within_scatter(rows.T @ rows, sums, counts)
     return whitening(scatter, len(rows) - counts.count_nonzero(), shrinkage)
 

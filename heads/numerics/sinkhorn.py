@@ -10,12 +10,12 @@ def class_factors(probabilities: Tensor, strength: float = 1.0, steps: int = 5, 
     A `strength` of 1 leads to equal totals, and 0 changes nothing. A class whose total is below `floor` times
     the average is raised no further than one at `floor`, since it may be absent.
     """
-    scaled, factors = probabilities, torch.ones_like(probabilities[0])
+    factors = torch.ones_like(probabilities[0])
     for _ in range(steps):
-        totals = scaled.sum(0)
+        # The totals of the scaled rows, once each adds up to 1 again, without making those rows.
+        totals = factors * ((probabilities @ factors).clamp(min=1e-12).reciprocal() @ probabilities)
         relative = (totals / totals.mean().clamp(min=1e-12)).clamp(min=floor) + 1e-6
         factors = (factors / relative) ** strength
-        scaled = torch.nn.functional.normalize(probabilities * factors, p=1)
     return factors
 
 

@@ -7,8 +7,9 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from ...numerics.confidence import most_confident
-from ...numerics.scatter import class_sums, cosines, whitening, within_scatter
+from ...numerics.scatter import cosines, whitening, within_scatter
 from ...numerics.sinkhorn import sinkhorn
+from ...task import class_sums
 from .domains import Domains
 
 SHARPNESS = 12.0
@@ -40,7 +41,7 @@ class PrototypeTraining:
             if domains.given is not None:
                 labels = torch.where(domains.given >= 0, domains.given, labels)
             rows = target[labels >= 0]
-            sums, counts = class_sums(rows, labels[labels >= 0], classes)
+            sums, counts = class_sums(target, labels, classes)
             counts = counts + source_counts
             scatter = within_scatter(source_products + rows.T @ rows, source_sums + sums, counts)
             metric = whitening(scatter, counts.sum() - counts.count_nonzero(), self.shrinkage)
