@@ -11,7 +11,7 @@ import heads
 from .console import Outcome, command, device_option, overwrite_option, progress_bars, scheduler_option
 from .extraction_options import recipe_options
 from .task_options import assignments, protocol_options, seed_list, setting_options, task_arguments
-from .train import finetune_rounds_option
+from .train import finetune_rounds_option, teacher_option
 
 
 def _part(context: click.Context, option: click.Parameter, typed: str) -> tuple[int, int]:
@@ -60,6 +60,7 @@ def _listed(context: click.Context, option: click.Parameter, typed: tuple[str, .
 @click.option("--lists", metavar="FOLDER", help="Fixed splits for --shots, such as amazon_labeled_3.txt.")
 @recipe_options
 @finetune_rounds_option
+@teacher_option
 @click.option("--part", default="1/1", callback=_part, metavar="I/N", help="Do only part I of N, as in a job array.")
 @overwrite_option
 @device_option

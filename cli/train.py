@@ -36,6 +36,9 @@ finetune_rounds_option = click.option(
     metavar="N",
     help="Fine-tune the backbone on the predictions and adapt again, N times.",
 )
+teacher_option = click.option(
+    "--teacher", metavar="BACKBONE", help="Label the target with a stronger backbone, such as siglip, and learn that."
+)
 
 
 @command("train")
@@ -43,6 +46,7 @@ finetune_rounds_option = click.option(
 @click.option("--seed", type=int, default=0, show_default=True, help="The random seed of training.")
 @reject_rate_option
 @finetune_rounds_option
+@teacher_option
 @overwrite_option
 @device_option
 def train(**options: Any) -> Outcome:

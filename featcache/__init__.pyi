@@ -6,6 +6,7 @@ from .atomic import partial_path as partial_path
 from .atomic import write_bytes as write_bytes
 from .backbones.batch_norm import estimate_statistics as estimate_statistics
 from .backbones.encoder import Encoder as Encoder
+from .backbones.names import full_name as full_name
 from .backbones.names import short_name as short_name
 from .backbones.recipe import CROPS as CROPS
 from .backbones.recipe import INTERPOLATIONS as INTERPOLATIONS
@@ -50,11 +51,13 @@ from .exchange.transfer import export_features as export_features
 from .exchange.transfer import import_features as import_features
 from .extraction.extracting import extract as extract
 from .extraction.home_caches import cache_for as cache_for
+from .extraction.home_caches import extract_again as extract_again
 from .extraction.text_caches import cache_of_texts as cache_of_texts
+from .finetuning.objective import Example as Example
+from .finetuning.objective import Objective as Objective
 from .finetuning.schedule import Schedule as Schedule
 from .finetuning.tuning import Finetuned as Finetuned
 from .finetuning.tuning import Labelled as Labelled
-from .finetuning.tuning import extract_again as extract_again
 from .finetuning.tuning import finetune as finetune
 from .finetuning.tuning import finetune_files as finetune_files
 from .home_folder import home as home

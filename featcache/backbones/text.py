@@ -31,9 +31,13 @@ _HEADS = 12
 _PUNCTUATION = str.maketrans(dict.fromkeys("_-/", " ") | dict.fromkeys(set(string.punctuation) - set("_-/")))
 
 
-def has_text_tower(recipe: Recipe | None) -> bool:
-    """Whether texts can be embedded beside these features. Weights from a file have left the text tower's space."""
-    model = recipe and recipe.published and SHORT_NAMES.get(short_name(recipe.backbone))
+def has_text_tower(features: Recipe | str | None) -> bool:
+    """Whether texts can be embedded beside the features of a recipe, or of a backbone's published weights.
+
+    Weights from a file have left the text tower's space.
+    """
+    backbone = features if isinstance(features, str) else features and features.published and features.backbone
+    model = backbone and SHORT_NAMES.get(short_name(backbone))
     return bool(model and model.tokenizer)
 
 

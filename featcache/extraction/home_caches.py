@@ -3,6 +3,8 @@
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from ..backbones.recipe import RECIPE_OPTIONS, make_recipe
 from ..caches.cache import Cache, open_cache
 from ..caches.index import features_key
@@ -41,6 +43,26 @@ def cache_for(images: Images | Cache, **options: Any) -> Cache:
     start = place if place.is_dir() else root or place.parent
     nearby = (other for other in family.glob("*") if other != out and _overlaps(other, start))
     return extract(images, out, like=recipe, reuse=nearby, **options)
+
+
+def extract_again(cache: Cache, weights: Path | None = None, *, backbone: str | None = None, **options: Any) -> Cache:
+    """The same rows as `cache`, in a cache under `home()`.
+
+    Other `weights` keep its settings. Another `backbone` keeps only the way in which its files are decoded.
+    """
+    listing = cache.listing()
+    assert cache.recipe
+    changes: dict[str, Any] = {"weights": weights}
+    if backbone:
+        changes |= {"backbone": backbone, "crop": "none", "views": 1, "own_statistics": False, "rotations": False}
+    # Where int8 stood in for floats, it goes on doing so only if it was measured to with the new weights.
+    elif not (cache.recipe.precision == "int8" and cache.recipe.int8_is_faithful):
+        changes["precision"] = cache.recipe.precision
+    recipe = make_recipe(**changes, like=cache.recipe, device=options.get("device"))
+    again = cache_for(listing, like=recipe, **options)
+    if not (np.array_equal(again.hashes, cache.hashes) and np.array_equal(again.readable, cache.readable)):
+        raise InputError(f"An image in {listing.root} has changed since {cache.path} was made. Extract it again.")
+    return again
 
 
 def _overlaps(cache: Path, folder: Path) -> bool:

@@ -27,6 +27,9 @@ class Schedule:
     keep: float = setting(0.5, "The share of the frozen stages' output that a random crop keeps.", low=0.1, high=1)
     held_back: float = setting(0.1, "The share of each class that only measures accuracy.", low=0, high=0.5)
     seed: int = setting(0, "Chooses batches, crops and the held-back images.", low=0, high=2**32 - 1)
+    pseudo_share: float = setting(
+        0.5, "The share of a batch with pseudo-labels, if there are any.", low=0.05, high=0.95
+    )
 
     def __post_init__(self) -> None:
         validate_settings(self, as_options=True)

@@ -8,7 +8,7 @@ import secrets
 import shutil
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import timm
@@ -23,22 +23,12 @@ from ..content import content_hash
 from ..devices import training_precision, usable_cores
 from ..errors import InputError
 from ..images.decoding import load_views, view_boxes
-from ..images.decoding_options import Decoding
 from ..streaming import map_ahead
+from .objective import Example
 from .schedule import ALL_STAGES, Schedule
 
 # Frozen output stops being kept when the disk has less than this free; it is then computed again.
 SPARE_DISK = 5 << 30
-
-
-class Example(NamedTuple):
-    """An image to train on. `content` is its hash, and `pseudo` says that its label is a model's guess."""
-
-    content: bytes
-    label: int
-    pseudo: bool
-    file: Path
-    decoding: Decoding = Decoding()
 
 
 class _ReachedCut(Exception):
@@ -63,7 +53,16 @@ class CutBackbone:
     Batch norm keeps its statistics throughout: batches are small, and int8 takes its ranges from them.
     """
 
-    def __init__(self, backbone: Backbone, recipe: Recipe, schedule: Schedule, device: torch.device, kept: Path):
+    def __init__(
+        self,
+        backbone: Backbone,
+        recipe: Recipe,
+        schedule: Schedule,
+        device: torch.device,
+        kept: Path,
+        layer: str = "logits",
+    ) -> None:
+        self.output = -1 if layer == "logits" else 0
         self.backbone, self.device, self.keep = backbone.place(device), device, schedule.keep
         self.precision = "fp32" if recipe.precision == "fp32" else training_precision(device)
         self.cut = _first_trained(backbone.model, schedule.stages)
@@ -92,6 +91,11 @@ class CutBackbone:
             self.keep = 1
         return {name: parameter for name, parameter in named.items() if parameter.requires_grad}
 
+    @property
+    def width(self) -> int:
+        """Of `run_trained`'s output."""
+        return self.run_trained(self._run_frozen(self.blank)).shape[1]
+
     def _run_frozen(self, pixels: Tensor) -> Tensor:
         if self.cut is None:
             return pixels
@@ -107,13 +111,13 @@ class CutBackbone:
         raise AssertionError("The forward pass never came to the stage that trains.")
 
     def run_trained(self, frozen: Tensor) -> Tensor:
-        """The frozen stages' output to the backbone's last layer: (batch, dim), float32."""
+        """The frozen stages' output to the layer that was asked for: (batch, dim), float32."""
         with autocast(self.device, self.precision):
             if self.cut is None:
-                return self.backbone(frozen)[-1].float()
+                return self.backbone(frozen)[self.output].float()
             # One blank image goes through the frozen stages, and the batch takes its place at the cut.
             with self.cut.register_forward_pre_hook(lambda module, inputs: (frozen, *inputs[1:])):
-                return self.backbone(self.blank)[-1].float()
+                return self.backbone(self.blank)[self.output].float()
 
     def frozen_output(self, examples: Sequence[Example], views: Sequence[int]) -> Tensor:
         """What the trained stages receive for one view of each example: read back, or computed and kept."""

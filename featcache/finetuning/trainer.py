@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 import math
 import time
-from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -14,95 +13,41 @@ import numpy as np
 import torch
 from safetensors import safe_open
 from safetensors.torch import save
-from torch import Tensor, nn
-from torch.nn import functional
+from torch import Tensor
 
 from ..atomic import atomic_file
-from ..backbones.network import CLASSIFIER
 from ..errors import InputError
 from ..progress import Progress
+from .objective import Example, Objective
 from .schedule import Schedule
-from .stages import CutBackbone, Example
+from .stages import CutBackbone
 
 CHECKPOINT_SECONDS = 60.0
-COSINE_SCALE = 16.0
-# Cross-entropy stops once classes are apart, and leaves the domains apart within each. This pulls them together.
-PULL = 5.0
-# Rates, as multiples of the stages'. A ResNet's last layer has to turn from ImageNet's classes to the user's.
-LAST_LAYER_RATE = 30
-CLASSIFIER_RATE = 10
 WARM_UP = 0.1
-IMAGES_A_MEAN = 8
-
-
-class CosineClassifier(nn.Module):
-    """Maps (batch, dim) features, whatever their scale, to their (batch, classes) cosines with each class."""
-
-    def __init__(self, classes: int, dim: int) -> None:
-        super().__init__()
-        self.centre, self.weight = nn.Buffer(torch.zeros(dim)), nn.Parameter(torch.zeros(classes, dim))
-
-    def start_at_class_means(self, features: Tensor, labels: Tensor) -> None:
-        """A random classifier's first gradients would undo features that are already good."""
-        self.centre.copy_(features.mean(0))
-        members = functional.one_hot(labels, len(self.weight)).T.float()
-        self.weight.data.copy_(functional.normalize(members @ functional.normalize(features - self.centre)))
-
-    def forward(self, features: Tensor) -> Tensor:
-        return functional.normalize(features - self.centre) @ functional.normalize(self.weight).T
-
-
-def draw_order(examples: Sequence[Example], count: int, rng: np.random.Generator) -> np.ndarray:
-    """(count,) places in `examples`: half with pseudo-labels if there are any, the rest alike from each class.
-
-    Pseudo-labels are not drawn by class: a class that the target lacks would have its few wrong ones multiplied.
-    Within a group, no image comes twice before all have come once.
-    """
-    groups: dict[tuple[bool, int], list[int]] = {}
-    for place, example in enumerate(examples):
-        groups.setdefault((example.pseudo, 0 if example.pseudo else example.label), []).append(place)
-    classes = Counter(pseudo for pseudo, _ in groups)
-    drawn = [
-        np.resize(rng.permutation(places), math.ceil(count / len(classes) / classes[pseudo]))
-        for (pseudo, _), places in sorted(groups.items())
-    ]
-    return rng.permutation(np.concatenate(drawn))[:count]
 
 
 class Trainer:
-    """The trained stages, a new classifier on top of them, and their optimiser."""
+    """The trained stages, the objective on top of them, and their optimiser."""
 
-    def __init__(self, network: CutBackbone, schedule: Schedule, examples: Sequence[Example], classes: int) -> None:
-        self.network, self.schedule, self.examples = network, schedule, examples
-        self.steps, self.step = schedule.steps_for(len(examples)), 0
+    def __init__(self, network: CutBackbone, schedule: Schedule, objective: Objective) -> None:
+        self.network, self.schedule, self.objective = network, schedule, objective.to(network.device)
+        self.steps, self.step = objective.steps, 0
         self.measured: dict[str, Any] = {"losses": []}
-        self.classifier = CosineClassifier(classes, self._features(examples[:1]).shape[1]).to(network.device)
-        # Without the target's images, pulling would fit the features to the source at the target's cost.
-        aligns = any(example.pseudo for example in examples)
-        self.pull: float = PULL if aligns else 0
-        last_layer = LAST_LAYER_RATE if aligns else 1
-        rates: dict[Tensor, int] = {
-            parameter: last_layer if name.startswith("fc.") else 1 for name, parameter in network.trained.items()
-        }
-        rates[self.classifier.weight] = CLASSIFIER_RATE
-        groups: list[dict[str, Any]] = [{"params": [parameter], "multiple": rate} for parameter, rate in rates.items()]
+        rates = {each: schedule.lr * objective.backbone_factor(name) for name, each in network.trained.items()}
+        rates |= {each: objective.rate(name) for name, each in objective.named_parameters()}
+        groups: list[dict[str, Any]] = [{"params": [parameter], "peak": rate} for parameter, rate in rates.items()]
         self.optimizer = torch.optim.AdamW(groups, fused=True)
 
-    def run(self, held_back: Sequence[Example], checkpoint: Path, progress: Progress) -> dict[str, Any]:
+    def run(self, checkpoint: Path, progress: Progress) -> dict[str, Any]:
         """Train to the end, from `checkpoint` if it exists. Returns what was measured on the way."""
-        schedule = self.schedule
-        order = draw_order(self.examples, self.steps * schedule.batch_size, np.random.default_rng(schedule.seed))
         progress("Fine-tuning", 0, self.steps)
         if checkpoint.exists():
             self._restore(checkpoint)
         else:
-            first = [self.examples[place] for place in dict.fromkeys(order.tolist())]
-            first = _at_most_a_class(first, IMAGES_A_MEAN)
-            self.classifier.start_at_class_means(self._features(first), self._labels(first))
-            self.measured["accuracy_before"] = self._accuracy(held_back)
+            self.measured |= self.objective.start(self._features)
         saved = time.monotonic()
-        for places in order.reshape(self.steps, -1)[self.step :]:
-            self._take_step([self.examples[place] for place in places])
+        while self.step < self.steps:
+            self._take_step()
             if time.monotonic() - saved >= CHECKPOINT_SECONDS:
                 self._save(checkpoint)
                 saved = time.monotonic()
@@ -110,18 +55,15 @@ class Trainer:
         losses = [
             round(float(np.mean(part)), 4) for part in np.array_split(self.measured["losses"], min(10, self.steps))
         ]
-        return {**self.measured, "losses": losses, "steps": self.steps, "accuracy": self._accuracy(held_back)}
+        return {**self.measured, "losses": losses, "steps": self.steps, **self.objective.finish(self._features)}
 
-    def _take_step(self, batch: Sequence[Example]) -> None:
+    def _take_step(self) -> None:
         network, done = self.network, (self.step + 0.5) / self.steps
-        rate = self.schedule.lr * min(done / WARM_UP, (1 + math.cos(math.pi * done)) / 2)
         for group in self.optimizer.param_groups:
-            group["lr"] = group["multiple"] * rate
-        rng = np.random.default_rng([self.schedule.seed, self.step, 1])
+            group["lr"] = group["peak"] * min(done / WARM_UP, (1 + math.cos(math.pi * done)) / 2)
+        rng, batch = np.random.default_rng([self.schedule.seed, self.step, 1]), self.objective.images(self.step)
         frozen = network.frozen_output(batch, rng.integers(network.recipe.views, size=len(batch)).tolist())
-        cosines, labels = self.classifier(network.run_trained(network.augment(frozen, rng))), self._labels(batch)
-        loss = functional.cross_entropy(COSINE_SCALE * cosines, labels)
-        loss = loss + self.pull * (1 - cosines.gather(1, labels[:, None])).mean()
+        loss = self.objective(network.run_trained(network.augment(frozen, rng)), self.step)
         self.optimizer.zero_grad()
         loss.backward()
         self.optimizer.step()
@@ -130,9 +72,6 @@ class Trainer:
         self.measured["losses"].append(value)
         self.step += 1
 
-    def _labels(self, examples: Sequence[Example]) -> Tensor:
-        return torch.tensor([example.label for example in examples], device=self.network.device)
-
     @torch.no_grad()
     def _features(self, examples: Sequence[Example]) -> Tensor:
         size = self.schedule.batch_size
@@ -140,18 +79,12 @@ class Trainer:
         frozen = (self.network.frozen_output(batch, [0] * len(batch)) for batch in batches)
         return torch.cat([self.network.run_trained(output) for output in frozen])
 
-    def _accuracy(self, examples: Sequence[Example]) -> float | None:
-        if not examples:
-            return None
-        right = self.classifier(self._features(examples)).argmax(1) == self._labels(examples)
-        return round(100 * right.float().mean().item(), 2)
-
     def weights(self) -> dict[str, Tensor]:
-        """The whole backbone under timm's names, and the classifier."""
-        return self.network.backbone.model.state_dict() | self.classifier.state_dict(prefix=CLASSIFIER)
+        """The whole backbone under timm's names, and any classifier."""
+        return self.network.backbone.model.state_dict() | self.objective.kept_tensors()
 
     def _changing(self) -> dict[str, Tensor]:
-        return {**self.network.trained, **self.classifier.state_dict(prefix=CLASSIFIER)}
+        return {**self.network.trained, **self.objective.state_dict(prefix="objective.")}
 
     def _save(self, checkpoint: Path) -> None:
         state = self.optimizer.state_dict()["state"]
@@ -176,16 +109,6 @@ class Trainer:
                 moments[moment] = torch.empty_like(parameters[number]).copy_(moments[moment])
         self.optimizer.load_state_dict({**self.optimizer.state_dict(), "state": state})
         self.step = len(self.measured["losses"])
-
-
-def _at_most_a_class(examples: Sequence[Example], most: int) -> list[Example]:
-    counts: Counter[int] = Counter()
-    kept = []
-    for example in examples:
-        counts[example.label] += 1
-        if counts[example.label] <= most:
-            kept.append(example)
-    return kept
 
 
 def write_tensors(path: Path, tensors: dict[str, Tensor], metadata: dict[str, str]) -> None:

@@ -16,12 +16,10 @@ import numpy as np
 
 from ..backbones.recipe import Recipe, make_recipe
 from ..backbones.weights import NOTES_KEY, NOTES_VERSION, read_notes
-from ..caches.cache import Cache
 from ..content import HASH_DTYPE, content_hash, file_hash
 from ..devices import choose_device, usable_cores
 from ..errors import InputError, counted, some
 from ..extraction.domain_range import with_domain_range
-from ..extraction.home_caches import cache_for
 from ..home_folder import home
 from ..images.class_names import class_key, class_order
 from ..images.decoding import UnreadableImage, load_image
@@ -34,7 +32,7 @@ from ..streaming import map_ahead
 from .schedule import Schedule
 
 if TYPE_CHECKING:
-    from .stages import Example
+    from .objective import Example, Objective
 
 log = logging.getLogger(__name__)
 
@@ -155,6 +153,7 @@ def finetune_files(
     out: Path | None = None,
     *,
     schedule: Schedule = Schedule(),  # noqa: B008 (it is frozen)
+    objective: Objective | None = None,
     frozen_outputs: Path | None = None,
     overwrite: bool = False,
     device: str | None = None,
@@ -163,9 +162,11 @@ def finetune_files(
     """`finetune` on readable files, starting from a recipe's weights. Their order and names have no effect.
 
     Without `out` the weights go under `home()`, where the same call finds them.
+    An `objective` takes the place of the classifier; `source` then says whose true labels it uses.
     `frozen_outputs` is a folder, the caller's to delete, in which several calls share the frozen stages' work.
     """
     from ..backbones.network import load_backbone
+    from .classifying import Classifying
     from .stages import CutBackbone
     from .trainer import Trainer, write_tensors
 
@@ -185,6 +186,7 @@ def finetune_files(
     }
     identity = ascii((notes, recipe.weights_hash, recipe.crop, [example[:3] for example in examples]))
     identity += "".join(ascii(example.decoding) for example in examples if any(example.decoding[:2]))
+    identity += objective.identity if objective else ""
     request = content_hash(identity.encode()).hex()
     out = out or home() / "weights" / f"finetuned-{request}.safetensors"
     with claim(out, WEIGHTS, overwrite) as output:
@@ -193,9 +195,11 @@ def finetune_files(
             return Finetuned(out, read_notes(out))
         training, held_back = _hold_back(examples, schedule)
         work = home() / "finetuning" / request
-        network = CutBackbone(load_backbone(recipe), recipe, schedule, where, frozen_outputs or work)
-        trainer = Trainer(network, schedule, training, len(classes))
-        notes |= trainer.run(held_back, work / "checkpoint.safetensors", progress)
+        layer = (objective or Classifying).layer
+        network = CutBackbone(load_backbone(recipe), recipe, schedule, where, frozen_outputs or work, layer)
+        objective = objective or Classifying(schedule, training, held_back, len(classes), network.width)
+        trainer = Trainer(network, schedule, objective)
+        notes |= trainer.run(work / "checkpoint.safetensors", progress)
         pseudo = sum(example.pseudo for example in training)
         notes["images"] = {"labelled": len(training) - pseudo, "pseudo_labelled": pseudo, "held_back": len(held_back)}
         if recipe.int8_is_faithful:
@@ -206,24 +210,11 @@ def finetune_files(
     return Finetuned(out, notes)
 
 
-def extract_again(cache: Cache, weights: Path, **options: Any) -> Cache:
-    """The same rows as `cache`, with its settings and other weights, in a cache under `home()`."""
-    listing = cache.listing()
-    assert cache.recipe
-    # Where int8 stood in for floats, it goes on doing so only if it was measured to with the new weights.
-    precision = None if cache.recipe.precision == "int8" and cache.recipe.int8_is_faithful else cache.recipe.precision
-    recipe = make_recipe(weights=weights, like=cache.recipe, precision=precision, device=options.get("device"))
-    again = cache_for(listing, like=recipe, **options)
-    if not (np.array_equal(again.hashes, cache.hashes) and np.array_equal(again.readable, cache.readable)):
-        raise InputError(f"An image in {listing.root} has changed since {cache.path} was made. Extract it again.")
-    return again
-
-
 def _examples(
     recipe: Recipe, source: Labelled, pseudo_labels: Labelled | None, classes: Sequence[str]
 ) -> list[Example]:
     """In order of content, with copies of an image counted once; a true label wins over a guess."""
-    from .stages import Example
+    from .objective import Example
 
     numbers = {class_key(name): number for number, name in enumerate(classes)}
     guessed = pseudo_labels or Labelled([], [])

@@ -31,6 +31,7 @@ class Protocol:
     split_seed: int | None
     lists: Path | None
     use_names: bool = True
+    teacher: str | None = None
 
 
 def protocol_for(
@@ -136,7 +137,7 @@ def jobs_for(
         for seed in seeds:
             split_seed = 0 if shots is None else seed if protocol.split_seed is None else protocol.split_seed
             split = {"open_set": protocol.open_set, "known": protocol.known, "shots": shots, "split_seed": split_seed}
-            split["use_names"] = protocol.use_names
+            split |= {"use_names": protocol.use_names, "teacher": protocol.teacher}
             inputs = Inputs(labelled, scored, unlabelled, extraction=extraction, **split)  # type: ignore[arg-type]
             identity = json.dumps([what, source, target, contents, split, seed, rounds, code_version()])
             jobs.append(
@@ -149,15 +150,16 @@ def _of_classes(cache: Cache, classes: list[str]) -> Cache:
     return cache.subset(np.flatnonzero(class_numbers(cache.labels, classes) < len(classes)))
 
 
-def row_entry(variant: Variant, caches: dict[str, Cache], rounds: int) -> dict[str, Any]:
+def row_entry(variant: Variant, caches: dict[str, Cache], rounds: int, teacher: str | None) -> dict[str, Any]:
     """A row's line of the plan: its label, its settings, and the features that it runs on."""
     recipe = next(iter(caches.values())).recipe
     tuned = rounds or any(cache.recipe and cache.recipe.seen for cache in caches.values())
+    training = "fine-tuned" if tuned else "frozen" if recipe and recipe.published else "as given"
     return {
         **method_record(variant.method),
         "method": variant.label,
         "backbone": recipe.backbone if recipe else "imported",
-        "training": "fine-tuned" if tuned else "frozen" if recipe and recipe.published else "as given",
+        "training": f"{training}, taught by {teacher}" if teacher else training,
         "recipe": recipe and {name: value for name, value in recipe.to_record().items() if name != "seen"},
         "caches": {name: cache.fingerprint for name, cache in caches.items()},
     }

@@ -78,6 +78,7 @@ def bench(
     lists: str | Path | None = None,
     extraction: Mapping[str, Any] | None = None,
     finetune_rounds: int = 0,
+    teacher: str | None = None,
     part: tuple[int, int] = (1, 1),
     overwrite: bool = False,
     device: str | None = None,
@@ -106,7 +107,7 @@ def bench(
             benchmark's own `known`.
         lists: A folder of fixed splits such as amazon_labeled_3.txt, in place of drawing the shots.
         extraction: Options of `featcache.extract`. The crop is the papers' central one unless given.
-        finetune_rounds: As for `train`.
+        finetune_rounds, teacher: As for `train`.
         part: (i, n) does the i-th of n shares of the runs, counting from 1. Shares may run at once.
         overwrite: Replace another command's result, keeping the runs in common; or this one's, keeping none.
         device, executor, progress: Where the work runs, and who is told.
@@ -121,7 +122,8 @@ def bench(
         pass
     domains = [name for name in manifest.domains if any(name in pair for pair in pairs)]
     copy = Copy(manifest, Path(data), domains, read_renames(rename))
-    protocol = replace(protocol_for(copy, variants, open_set, known, shots, split_seed, lists), use_names=use_names)
+    protocol = protocol_for(copy, variants, open_set, known, shots, split_seed, lists)
+    protocol = replace(protocol, use_names=use_names, teacher=teacher)
     variants = [variant.in_table(protocol.open_set) for variant in variants]
     if against is not None:
         bench_tables.rows_called([variant.label for variant in variants], against)
@@ -131,7 +133,7 @@ def bench(
     for row, (variant, asked, preferred) in enumerate(extractions_for(copy, variants, backbones, options)):
         caches = copy.caches(asked, preferred, progress, device=device, executor=executor)
         jobs += jobs_for(copy, protocol, row, variant, caches, pairs, seeds, asked, finetune_rounds)
-        entries.append(row_entry(variant, caches, finetune_rounds))
+        entries.append(row_entry(variant, caches, finetune_rounds, teacher))
     _refuse_twins(entries)
     plan = {
         "benchmark": manifest.name,

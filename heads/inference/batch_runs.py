@@ -33,7 +33,7 @@ from .run_caches import source_caches
 
 log = logging.getLogger(__name__)
 
-_INHERITED = ("method", "method_code", "settings", "seed", "reject_rate", "names")
+_INHERITED = ("method", "method_code", "settings", "seed", "reject_rate", "names", "teacher")
 
 
 def batch_run(

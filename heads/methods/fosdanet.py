@@ -94,6 +94,9 @@ class FosDANet(FewShotMethod):
     tau: float = setting(0.2, "Temperature of Eq. 1.", above=0, search=Between(0.05, 0.5, log=True), paper=0.005)
     momentum: float = setting(0.5, "Share of a memory-bank entry that an update keeps.", low=0, high=1)
     negatives: int = setting(1024, "Memory-bank entries that Eq. 1 samples; 0 means all.", low=0, paper=0)
+    backbone_losses: bool = setting(
+        True, "With --finetune-rounds, train the backbone by these losses, not on pseudo-labels.", paper=True
+    )
 
     def build(self, task: Task) -> Network:
         return Network(task)

@@ -40,6 +40,7 @@ class Inputs:
         names: Class names, in place of a source. The backbone needs a text tower.
         describe: Texts that stand for classes better than their names do.
         use_names: Whether names are evidence, where the method and the backbone can use them.
+        teacher: A stronger backbone. `auto` labels the target with it, and the method learns those labels.
     """
 
     source: Domain | Sequence[Domain] | None
@@ -56,6 +57,7 @@ class Inputs:
     names: Names | None = None
     describe: Descriptions | None = None
     use_names: bool = True
+    teacher: str | None = None
 
     def __post_init__(self) -> None:
         if self.names is None and not self.sources:
@@ -64,6 +66,10 @@ class Inputs:
             raise InputError("--names takes the place of a source. Leave it out, or the source's options.")
         if not self.use_names and (self.names is not None or self.describe is not None):
             raise InputError("--no-names cannot go with --names or --describe. Leave one out.")
+        if self.teacher is not None and self.names is not None:
+            raise InputError("--teacher needs source images, so it cannot go with --names. Leave one out.")
+        if self.teacher is not None:
+            object.__setattr__(self, "teacher", featcache.full_name(self.teacher))
         if self.known is not None and self.open_set is False:
             raise InputError("--known makes an open-set task, so it cannot go with --closed-set. Leave one out.")
         if self.known is not None:

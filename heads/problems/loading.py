@@ -17,6 +17,7 @@ from .classes import check_class_count, check_numbering, labels_by_row, match_la
 from .earlier_labels import EarlierLabels, find_earlier
 from .inputs import Caches, Inputs, check_text_tower, open_caches
 from .problem import ROTATED, Problem
+from .teachers import teacher_inputs
 
 log = logging.getLogger(__name__)
 
@@ -86,7 +87,12 @@ def load_problem(
     order = content_order(source.hashes, source.labels)
     readable = np.flatnonzero(target.readable)
     target_rows = readable[content_order(target.hashes[readable], given[readable])]
-    texts = _texts(inputs, method, caches, known, source_classes)
+    teacher, texts = None, None
+    if inputs.teacher is None:
+        texts = _texts(inputs, method, caches, known, source_classes)
+    else:
+        taught = teacher_inputs(replace(inputs, open_set=open_set), caches, device, progress)
+        teacher = load_problem(taught, find_method("auto"), device, progress)
     return Problem(
         inputs=inputs,
         caches=caches,
@@ -103,6 +109,7 @@ def load_problem(
         with_rotations=method.uses_rotations,
         texts=texts,
         names=_embedded(texts, classes, target, progress),
+        teacher=teacher,
     )
 
 

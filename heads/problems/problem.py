@@ -48,6 +48,8 @@ class Problem:
     """What each of the source's classes is embedded by, if names are evidence."""
     names: np.ndarray | None = None
     """(classes, dim) those texts' embeddings; zeros for a class that labels added."""
+    teacher: "Problem | None" = None
+    """The same rows and labels, with the features of `inputs.teacher`."""
     with_rotations: bool = False
     """Whether its tasks hold the features of rotated images."""
 
@@ -68,6 +70,18 @@ class Problem:
             rotations = _rotations(rows[:, 0], self._earlier_rows(ROTATED, 1)[0][:, 0].to(task.device))
             task = replace(task, target_rotations=torch.cat([task.target_rotations, rotations]))
         return replace(task, target_views=torch.cat([task.target_views, rows]), **self._given_fields(given))
+
+    def taught(self, labels: np.ndarray) -> "Problem":
+        """This problem as if the user had also given (n_target,) `labels`. Their own outrank those."""
+        new = self.given < 0
+        joining = np.flatnonzero(new & (labels < len(self.classes)))
+        return replace(
+            self,
+            source_caches=np.append(self.source_caches, np.full(len(joining), len(self.caches.all) - 1)),
+            source_rows=np.append(self.source_rows, self.target_rows[joining]),
+            labels=np.append(self.labels, labels[joining]),
+            given=np.where(new, labels, self.given),
+        )
 
     def _given_fields(self, given: torch.Tensor) -> dict[str, Any]:
         of_no_class = given >= len(self.classes)
@@ -130,7 +144,8 @@ class Problem:
             "open_set": self.open_set,
             "known": inputs.known,
             "rename": self.caches.renames,
-            "names": self.texts,
+            "names": (self.teacher or self).texts,
+            "teacher": inputs.teacher,
             "shots": None if inputs.shots is None else str(inputs.shots),
             "split_seed": inputs.split_seed,
             "target_labels": listed(self.given),

@@ -35,6 +35,7 @@ class LessonFiles:
 
     def __init__(self, run: Run, target: Target) -> None:
         self._run, self._target = run, target
+        self._reads_text = featcache.has_text_tower(run.record.get("teacher") or target.cache.recipe)
         self.sources = source_caches(run)
         """With the run's class names, the unlabelled one last."""
         # A command names the caches as they are stored, so its --rename starts from their names.
@@ -61,7 +62,8 @@ class LessonFiles:
             "source_unlabelled": next(iter(sources[self._labelled :]), None),
             "target": target,
             "known": self._known(lesson),
-            "use_names": bool(self._run.record.get("names")) or not featcache.has_text_tower(target.recipe),
+            "use_names": bool(self._run.record.get("names")) or not self._reads_text,
+            "teacher": self._run.record.get("teacher"),
             **{name: self._run.record[name] for name in ("open_set", "shots", "split_seed")},
         }
         for option, name, header, rows in (
@@ -96,7 +98,7 @@ class LessonFiles:
 
     def _descriptions(self, lesson: Lesson) -> list[tuple[str, ...]]:
         """The texts that `--describe` gave. A source of `--names` holds its own."""
-        if not self.has_images or not featcache.has_text_tower(self._target.cache.recipe):
+        if not self.has_images or not self._reads_text:
             return []
         texts = self._run.record.get("names") or {}
         given = {name: text for name, text in texts.items() if text != featcache.caption_of(name)}

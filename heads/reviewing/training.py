@@ -48,7 +48,9 @@ class Trainer:
     def solve(self, lesson: Lesson, progress: Progress) -> Result:
         with self._scratch() as scratch:
             problem = load_problem(Inputs(**self.files.write(lesson, scratch)), self._method, self._device)
-        return solve(problem, self._method, **self._options, device=self._device, progress=progress)
+        # A teacher's answers decide the run's, so the page need not wait for the method to learn them.
+        problem, method = (problem.teacher, find_method("auto")) if problem.teacher else (problem, self._method)
+        return solve(problem, method, **self._options, device=self._device, progress=progress)
 
     def train(self, lesson: Lesson, out: Path) -> tuple[Run, str]:
         """Write an ordinary run with its lesson's files, and give it and the command that trains it.

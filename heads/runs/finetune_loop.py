@@ -4,6 +4,7 @@ import dataclasses
 import logging
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,11 +16,14 @@ import featcache
 from featcache import Cache, InputError, Labelled, Progress, Schedule, class_numbers, silent, some
 
 from ..method import Method
+from ..methods.fosdanet import FosDANet
 from ..problems.earlier_labels import encoded_again, is_on_disk
 from ..problems.inputs import Caches
 from ..problems.loading import content_order
 from ..problems.problem import Problem
+from ..problems.teachers import check_has_images
 from ..task import in_blocks
+from .method_losses import MethodLosses
 from .pseudo_labels import pseudo_labels
 from .result import Result, solve
 from .run import Run, open_run
@@ -27,6 +31,9 @@ from .run import Run, open_run
 log = logging.getLogger(__name__)
 
 MOST_ROUNDS = 100
+TAUGHT_SHARE = 0.875
+TAUGHT_RATE = 2
+"""With a teacher's labels: their share of a batch, and the learning rate as a multiple of the schedule's."""
 
 
 def solve_with_finetuning(
@@ -49,7 +56,7 @@ def solve_with_finetuning(
     if not 0 <= rounds <= MOST_ROUNDS:
         raise InputError(f"--finetune-rounds {rounds}: give a whole number from 0 to {MOST_ROUNDS}.")
     for cache in problem.caches.all if rounds else ():
-        _check_has_images(cache)
+        check_has_images(cache, "Fine-tuning")
     if rounds and (gone := [entry.path for entry in problem.earlier.found if not is_on_disk(entry)]):
         raise InputError(
             f"Fine-tuning needs the files of all labelled images, and {some(gone, 3)} have gone. "
@@ -60,27 +67,23 @@ def solve_with_finetuning(
     if not rounds:
         return result
     schedule = dataclasses.replace(schedule or Schedule(), held_back=0)
+    if problem.teacher is not None:  # Its labels never change, so there is nothing to extract between rounds.
+        longer: dict[str, Any] = {"steps": rounds * schedule.steps, "epochs": rounds * schedule.epochs}
+        schedule = dataclasses.replace(schedule, **longer, lr=TAUGHT_RATE * schedule.lr, pseudo_share=TAUGHT_SHARE)
+        rounds = 1
     history: list[dict[str, Any]] = []
     (featcache.home() / "finetuning").mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=featcache.home() / "finetuning") as scratch:
+        how: dict[str, Any] = {
+            "frozen_outputs": frozen_outputs or Path(scratch),
+            "device": device,
+            "progress": progress,
+        }
         for number in range(1, rounds + 1):
             log.info(f"Fine-tuning, round {number} of {rounds}.")
-            caches = result.problem.caches
-            assert caches.target.recipe
-            guessed = _guessed(
-                caches.target, problem.target_rows, result.probabilities, problem.classes, result.threshold
-            )
-            weights = featcache.finetune_files(
-                caches.target.recipe,
-                _source_images(problem),
-                guessed,
-                schedule=dataclasses.replace(schedule, seed=(seed * MOST_ROUNDS + number) % 2**32),
-                frozen_outputs=frozen_outputs or Path(scratch),
-                device=device,
-                progress=progress,
-            )
+            weights = _finetuned(result, dataclasses.replace(schedule, seed=(seed * MOST_ROUNDS + number) % 2**32), how)
             history.append({"before": result.scores, **{key: weights.notes[key] for key in ("images", "steps")}})
-            caches = _extracted_again(caches, weights.path, device, progress)
+            caches = _extracted_again(result.problem.caches, weights.path, device, progress)
             earlier = encoded_again(problem.earlier, caches.target, device)
             tuned = dataclasses.replace(problem, caches=caches, earlier=earlier)
             result = solve(tuned, method, seed, reject_rate=reject_rate, device=device, progress=progress)
@@ -88,9 +91,18 @@ def solve_with_finetuning(
     return dataclasses.replace(result, seconds=time.perf_counter() - start)
 
 
-def _check_has_images(cache: Cache) -> None:
-    if not (root := cache.listing().root).is_dir():
-        raise InputError(f"Fine-tuning needs the images of {cache.path}, which are no longer in {root}.")
+def _finetuned(result: Result, schedule: Schedule, how: dict[str, Any]) -> featcache.Finetuned:
+    """One round's weights, trained on the teacher's answers, by the method's own losses, or on pseudo-labels."""
+    problem, method, target = result.problem, result.method, result.problem.caches.target
+    assert target.recipe
+    finetune = partial(featcache.finetune_files, target.recipe, _source_images(problem), schedule=schedule, **how)
+    if result.teacher is not None:
+        taught = result.teacher.answers.labels.numpy()
+        return finetune(pseudo_labels=_target_images(target, problem.target_rows, taught, problem.classes))
+    if isinstance(method, FosDANet) and method.backbone_losses:
+        return finetune(objective=MethodLosses(method, problem, result.task, schedule))
+    guessed = _guessed(target, problem.target_rows, result.probabilities, problem.classes, result.threshold)
+    return finetune(pseudo_labels=guessed)
 
 
 def _labelled(images: list[tuple[Cache, int]], labels: list[str]) -> Labelled:
@@ -114,6 +126,11 @@ def _guessed(
     target: Cache, rows: np.ndarray, probabilities: Tensor, classes: list[str], threshold: float | None
 ) -> Labelled:
     labels = pseudo_labels(probabilities, torch.from_numpy(target.rows(rows)), len(classes), threshold)
+    return _target_images(target, rows, labels, classes)
+
+
+def _target_images(target: Cache, rows: np.ndarray, labels: np.ndarray, classes: list[str]) -> Labelled:
+    """The rows that have one of the classes as their label."""
     return _labelled([(target, row) for row in rows[labels >= 0]], [classes[label] for label in labels[labels >= 0]])
 
 
@@ -131,7 +148,7 @@ def confident_labels(run: str | Path | Run) -> Labelled:
     run = open_run(run)
     record, caches = run.record, run.record["caches"]
     *sources, target = (_unchanged(cache, run) for cache in [*caches["source"], caches["target"]])
-    _check_has_images(target)
+    check_has_images(target, "Fine-tuning")
     rows = np.flatnonzero(target.readable)
     rows = rows[content_order(target.hashes[rows], np.zeros(len(rows)))]
     probabilities = in_blocks(run.classifier, torch.from_numpy(target.rows(rows, record["layer"])))

@@ -16,6 +16,7 @@ from ..evaluation.collapse import collapse
 from ..evaluation.metrics import score
 from ..fitting.fit import fit
 from ..method import Method
+from ..methods.auto import Auto
 from ..problems.problem import Problem
 from ..task import Task, in_blocks
 
@@ -47,6 +48,8 @@ class Result:
     classifier: Classifier
     seconds: float
     reject_rate: float | None = None
+    teacher: "Result | None" = None
+    """The result on the problem's teacher, whose answers the classifier learned."""
 
     @cached_property
     def probabilities(self) -> Tensor:
@@ -74,7 +77,8 @@ class Result:
     @property
     def doubted_labels(self) -> list[int]:
         """The places of the given labels that the method finds to contradict the others."""
-        return [place for place in self.classifier.notes.get("doubted_labels", []) if place < len(self.problem.given)]
+        doubted = (self.teacher or self).classifier.notes.get("doubted_labels", [])
+        return [place for place in doubted if place < len(self.problem.given)]
 
     @property
     def rejects(self) -> bool:
@@ -109,8 +113,14 @@ def solve(
     device: str | None = None,
     progress: Progress = silent,
 ) -> Result:
-    """Fit a method to a problem, in memory."""
-    task = problem.task(method.input_layer).to(head_device(device))
-    start = time.perf_counter()
-    classifier = fit(method, problem.for_fitting(task, method.input_layer), seed, progress)
-    return Result(problem, task, method, classifier, time.perf_counter() - start, reject_rate)
+    """Fit a method to a problem, in memory. Any teacher's answers are given to it as labels."""
+    layer, where = method.input_layer, head_device(device)
+    task = labelled_task = problem.task(layer).to(where)
+    start, labelled, teacher = time.perf_counter(), problem, None
+    if problem.teacher is not None:
+        teacher = solve(problem.teacher, Auto(), seed, reject_rate=reject_rate, device=device, progress=progress)
+        answers = teacher.answers.labels
+        labelled = problem.taught(answers.masked_fill(answers == REJECTED, task.classes).numpy())
+        labelled_task = labelled.task(layer).to(where)
+    classifier = fit(method, labelled.for_fitting(labelled_task, layer), seed, progress)
+    return Result(problem, task, method, classifier, time.perf_counter() - start, reject_rate, teacher)

@@ -23,8 +23,9 @@ def trust_of(result: Result) -> dict[str, Any]:
 
 
 def _accuracy_range(result: Result) -> list[float]:
-    """The method's own range, or else `auto`'s, widened by the share of answers that differ from that model's."""
-    model, task = result.classifier, result.task
+    """The range of the teacher, the method or else `auto`, widened by the share of answers that differ from its."""
+    reference = result.teacher or result
+    model, task = reference.classifier, reference.task
     if "accuracy_range" not in model.notes:
         task = result.problem.task().to(task.device)
         model = fit(_REFERENCE, result.problem.for_fitting(task, _REFERENCE.input_layer))
@@ -36,7 +37,7 @@ def _accuracy_range(result: Result) -> list[float]:
 
 
 def _warnings(result: Result) -> list[str]:
-    problem, warnings = result.problem, list(result.classifier.notes.get("warnings", []))
+    problem, warnings = result.problem, list((result.teacher or result).classifier.notes.get("warnings", []))
     if result.collapsed:
         warnings.append(
             f"This run has collapsed: {result.collapsed}. Its files are kept, but do not trust them. "

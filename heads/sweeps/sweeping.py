@@ -107,6 +107,8 @@ def sweep(
     seeds = list(dict.fromkeys(seeds))
     for seed in seeds or [-1]:
         check_seed(seed)
+    if protocol.get("teacher"):
+        raise featcache.InputError("A sweep cannot have a teacher. Give it to `heads.train`.")
     featcache.head_device(device)
     with featcache.claim(Path(out).expanduser().absolute(), SWEEP, overwrite) as output:
         out, earlier = output.path, output.earlier or {}

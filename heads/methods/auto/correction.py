@@ -75,6 +75,8 @@ def correct(
     if task.open_set is not False:
         unknown = ((scores[:, -1] - scores[:, :-1].amax(1)) * CERTAIN).clamp(-CERTAIN, CERTAIN)
     sure = ((best - second)[len(labels) :] / SURE_MARGIN).sigmoid()
+    # This decides only where nearly every row has a label.
+    borne_out = ((learned.scores[: len(labels)].argmax(1) == labels).sum().item() + 1) / (len(labels) + 2)
     embed, embed_source = (projection(centre, axes @ learned.metric) for centre in (origin, source_origin))
     labelling = Labelling(
         embed=embed,
@@ -84,6 +86,6 @@ def correct(
         target=embed(features),
         probabilities=scores[:, :-1],
         unknown=unknown,
-        accuracy=(sure.sum().item() + 1) / (len(sure) + 2),
+        accuracy=(sure.sum().item() + 2 * borne_out) / (len(sure) + 2),
     )
     return labelling, learned

@@ -148,12 +148,17 @@ class AdapterMethod(EvenClasses, GradientMethod):
         given = {"given": task.given[target.to(task.device)]} if (task.given >= 0).any() else {}
         return {**rows, **noise, **given, "labels": labels[source]}
 
+    @staticmethod
+    def row_names(batch: Batch) -> list[str]:
+        """The batch's sets of rows that pass through the adapter: "target", and those of the source."""
+        return [name for name in batch if f"{name} noise" in batch]
+
     def noise_length(self, task: Task) -> float:
         return self.noise
 
     def adapt(self, net: Any, task: Task, batch: Batch) -> dict[str, Tensor]:
         """The adapter's outputs for each of a step's sets of rows, with noise, in one pass."""
-        names = [name for name in batch if f"{name} noise" in batch]
+        names = self.row_names(batch)
         views = [task.target_views if name == "target" else task.source_views for name in names]
         rows = torch.cat([pick(domain, batch[name], batch["step"]) for domain, name in zip(views, names, strict=True)])
         noise = net.noise.index_select(0, torch.cat([batch[f"{name} noise"] for name in names]))

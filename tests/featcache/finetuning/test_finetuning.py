@@ -12,8 +12,9 @@ from safetensors.torch import load_file, save_file
 import featcache
 from featcache import InputError, Schedule
 from featcache.backbones.network import load_backbone
-from featcache.finetuning import trainer
-from featcache.finetuning.stages import CutBackbone, Example
+from featcache.finetuning import classifying, trainer
+from featcache.finetuning.objective import Example
+from featcache.finetuning.stages import CutBackbone
 from featcache.images.decoding import load_views
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)]
@@ -109,7 +110,7 @@ def test_the_two_parts_make_the_whole(name, painted, tmp_path):
 def test_classes_and_kinds_of_label_count_alike(sizes, guessed):
     examples = [Example(b"", label, False, None) for label, size in enumerate(sizes) for _ in range(size)]
     examples += [Example(b"", 0, True, None)] * guessed
-    order = trainer.draw_order(examples, 20 * len(sizes), np.random.default_rng(0))
+    order = classifying.draw_order(examples, 20 * len(sizes), np.random.default_rng(0), 0.5)
     counts = collections.Counter(examples[place][1:3] for place in order)
     assert counts == {**{(label, False): 10 for label in range(len(sizes))}, (0, True): 10 * len(sizes)}
     assert len(set(order)) == len(examples)
