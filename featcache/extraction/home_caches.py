@@ -48,17 +48,20 @@ def cache_for(images: Images | Cache, **options: Any) -> Cache:
 def extract_again(cache: Cache, weights: Path | None = None, *, backbone: str | None = None, **options: Any) -> Cache:
     """The same rows as `cache`, in a cache under `home()`.
 
-    Other `weights` keep its settings. Another `backbone` keeps only the way in which its files are decoded.
+    Other `weights` keep its settings. Another `backbone` keeps only the bands and pixel range that were named.
     """
     listing = cache.listing()
-    assert cache.recipe
-    changes: dict[str, Any] = {"weights": weights}
+    before, device = cache.recipe, options.get("device")
+    assert before
     if backbone:
-        changes |= {"backbone": backbone, "crop": "none", "views": 1, "own_statistics": False, "rotations": False}
-    # Where int8 stood in for floats, it goes on doing so only if it was measured to with the new weights.
-    elif not (cache.recipe.precision == "int8" and cache.recipe.int8_is_faithful):
-        changes["precision"] = cache.recipe.precision
-    recipe = make_recipe(**changes, like=cache.recipe, device=options.get("device"))
+        named_range = before.pixel_range if before.range_named else None
+        recipe = make_recipe(
+            backbone=backbone, weights=weights, pixel_range=named_range, bands=before.bands or None, device=device
+        )
+    else:
+        # Where int8 stood in for floats, it goes on doing so only if it was measured to with the new weights.
+        precision = None if before.precision == "int8" and before.int8_is_faithful else before.precision
+        recipe = make_recipe(weights=weights, like=before, precision=precision, device=device)
     again = cache_for(listing, like=recipe, **options)
     if not (np.array_equal(again.hashes, cache.hashes) and np.array_equal(again.readable, cache.readable)):
         raise InputError(f"An image in {listing.root} has changed since {cache.path} was made. Extract it again.")
