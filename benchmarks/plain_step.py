@@ -6,7 +6,7 @@ import torch
 from torch import nn
 
 
-def plain_steps(task, steps):
+def plain_steps(task, steps, clock=time.perf_counter):
     """Seconds for so many steps of three batches of 64: float32, default Adam, every core, features resident."""
     head = nn.Sequential(
         nn.Linear(task.dim, 512),
@@ -20,7 +20,7 @@ def plain_steps(task, steps):
     optimiser = torch.optim.Adam(head.parameters(), lr=1e-3)
 
     def run(count):
-        start = time.perf_counter()
+        start = clock()
         for _ in range(count):
             batches = torch.randint(len(task.source), (3, 64), device=task.device)
             loss = sum(nn.functional.cross_entropy(head(task.source[rows]), task.labels[rows]) for rows in batches)
@@ -28,7 +28,7 @@ def plain_steps(task, steps):
             loss.backward()
             optimiser.step()
         loss.item()  # waits for a GPU
-        return time.perf_counter() - start
+        return clock() - start
 
     run(10)
     return run(steps)

@@ -1,7 +1,7 @@
-"""How good the trial is that a sweep chooses: `python -m benchmarks.selection closed|open`.
+"""How good the trial is that a sweep chooses: `python -m benchmarks.selection closed|open [all] [SEED ...]`.
 
-Each task is searched twice, with and without early stopping. The oracle and SKADA's scorers choose among the second
-search's trials, which all ran to the end.
+With `all`, each task is searched again without early stopping, which takes four times as long. The oracle and SKADA's
+scorers choose among those trials, which all ran to the end.
 """
 
 import sys
@@ -17,8 +17,9 @@ from heads.fitting.workers import executor_for
 from heads.sweeps.search import make_search_space
 from heads.sweeps.tournament import Tournament
 
-from .harness import OFFICE31, PHOTO_SKETCH, cache_of, print_table, task_name
+from .harness import OFFICE31, PHOTO_SKETCH, SEEDS, cache_of, print_table, task_name
 
+IN_FULL = "all" in sys.argv
 PEER_ROWS = 200
 """Rows of each domain that SKADA's scorers see: two of them are quadratic in it."""
 
@@ -51,7 +52,7 @@ def skada_scores(problem, task, classifiers):
     return found
 
 
-def measure(source, target, name, trials, **protocol):
+def measure(source, target, seed, name, trials, **protocol):
     method = heads.find_method(name)
     problem = heads.load_problem(heads.Inputs(cache_of(source), cache_of(target), **protocol), method)
     task, search = problem.task(method.input_layer), make_search_space(method, {}, {}, trials)
@@ -63,37 +64,36 @@ def measure(source, target, name, trials, **protocol):
         return scores[heads.headline(scores)]
 
     with tempfile.TemporaryDirectory() as scratch, executor_for(None, None, trials) as executor:
-        early, full = (Tournament(problem, [0], Path(scratch, part), executor, None) for part in ("early", "full"))
+        early, full = (Tournament(problem, [seed], Path(scratch, part), executor, None) for part in ("early", "full"))
         early.run(search, True, lambda: None)
-        full.run(search, False, lambda: None)
-        finished = [trial for trial in full.trials if trial.status != "diverged"]
-        row = {
-            "Defaults": metric(full.trials[0]),
-            "Chosen": metric(early.ranked()[0]),
-            "Chosen, no early stopping": metric(full.ranked()[0]),
-            "Oracle": max(map(metric, finished)),
-        }
-        if not protocol:
+        row = {"Defaults": metric(early.trials[0]), "Chosen": metric(early.ranked()[0])}
+        if IN_FULL:
+            full.run(search, False, lambda: None)
+            finished = [trial for trial in full.trials if trial.status != "diverged"]
+            row |= {"Chosen, no early stopping": metric(full.ranked()[0]), "Oracle": max(map(metric, finished))}
+        if IN_FULL and not protocol:
             classifiers = (heads.Classifier.load(trial.seed_runs[0].model_file) for trial in finished)
             for scorer, scores in skada_scores(problem, task, classifiers).items():
                 row[scorer] = metric(finished[np.nan_to_num(scores, nan=-np.inf).argmax()])
-    print(source, target, {name: round(value, 1) for name, value in row.items()}, file=sys.stderr)
+    print(source, target, seed, {name: round(value, 1) for name, value in row.items()}, file=sys.stderr)
     return row
 
 
-def table(groups):
-    """A row a task and a mean a group, for {group: (tasks, measure's other arguments)}."""
+def table(groups, seeds):
+    """A row a task and a mean a group, over the seeds, for {group: (tasks, measure's other arguments)}."""
     rows = []
     for group, (tasks, options) in groups.items():
-        own = [measure(*task, **options) for task in tasks]
-        rows += [[task_name(*task), *row.values()] for task, row in zip(tasks, own, strict=True)]
-        rows.append([f"**{group}**", *np.mean([list(row.values()) for row in own], 0)])
-    print_table(["", *own[0]], rows)
+        found = [[measure(*task, seed, **options) for task in tasks] for seed in seeds]
+        means = np.mean([[list(row.values()) for row in of_seed] for of_seed in found], 0)
+        rows += [[task_name(*task), *row] for task, row in zip(tasks, means, strict=True)]
+        rows.append([f"**{group}**", *means.mean(0)])
+    print_table(["", *found[0][0]], rows)
 
 
 if __name__ == "__main__":
+    seeds = [int(word) for word in sys.argv[2:] if word.isdecimal()] or SEEDS
     if sys.argv[1] == "closed":
         dfr = {"name": "dfr", "trials": 64}
-        table({"Office-31": (OFFICE31, dfr), "Photo and sketch": (PHOTO_SKETCH, dfr)})
+        table({"Office-31": (OFFICE31, dfr)} | ({"Photo and sketch": (PHOTO_SKETCH, dfr)} if IN_FULL else {}), seeds)
     else:
-        table({"Office-31": (OFFICE31, {"name": "fosdanet", "trials": 16, "known": 20, "shots": 3})})
+        table({"Office-31": (OFFICE31, {"name": "fosdanet", "trials": 16, "known": 20, "shots": 3})}, seeds)

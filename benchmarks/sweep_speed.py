@@ -1,6 +1,9 @@
-"""Sweeps against plain loops, from amazon to webcam: `python -m benchmarks.sweep_speed grid|search|fosdanet`.
+"""Sweeps against plain loops, from amazon to webcam.
+
+    python -m benchmarks.sweep_speed grid|thresholds|search|fosdanet [--processor-time]
 
 Each sweep is timed whole, from opening the caches to the written folder, with the start of its workers.
+Processor time is for a run that is confined to one core.
 """
 
 import sys
@@ -13,15 +16,16 @@ import heads
 from .harness import cache_of
 from .plain_step import plain_steps
 
+clock = time.process_time if "--processor-time" in sys.argv else time.perf_counter
 ON_GPU = featcache.choose_device().type == "cuda"
 PAIR = cache_of("amazon"), cache_of("webcam")
 
 
 def timed_sweep(**options):
     with tempfile.TemporaryDirectory() as out:
-        start = time.perf_counter()
+        start = clock()
         sweep = heads.sweep(*PAIR, out, **options)
-        return sweep, time.perf_counter() - start
+        return sweep, clock() - start
 
 
 def against_plain(**options):
@@ -29,9 +33,9 @@ def against_plain(**options):
     method = heads.find_method("dfr")
     task = heads.load_problem(heads.Inputs(*PAIR), method).task(method.input_layer).to(featcache.choose_device())
     steps = method.rounds(task) * method.steps_a_round(task)
-    before = plain_steps(task, steps)
+    before = plain_steps(task, steps, clock)
     sweep, seconds = timed_sweep(method=method, **options)
-    plain = len(sweep.trials) * min(before, plain_steps(task, steps))
+    plain = len(sweep.trials) * min(before, plain_steps(task, steps, clock))
     share = sum(row["steps"] for row in sweep.trials) / (steps * len(sweep.trials))
     print(
         f"{len(sweep.trials)} trials, {share:.0%} of their steps: {seconds:.1f} s; "
@@ -44,6 +48,11 @@ def grid():
     against_plain(grid=values | ({"alpha": [0.3, 0.6]} if ON_GPU else {}))
 
 
+def thresholds():
+    """A grid whose trials have rounds in common."""
+    against_plain(grid={"threshold_1": [0.8, 0.9], "threshold_2": [0.4, 0.5, 0.6, 0.7], "threshold_3": [0, 0.2, 0.3, 0.4]})
+
+
 def search():
     against_plain(trials=64)
 
@@ -53,10 +62,10 @@ def fosdanet():
     values = {"gamma": [0.3, 0.6, 1.0, 1.5], "alpha": [0.8, 0.9, 0.95, 0.99], "tau": [0.1, 0.2]}
     with tempfile.TemporaryDirectory() as out:
         heads.train(*PAIR, f"{out}/warm", **protocol)
-        start = time.perf_counter()
+        start = clock()
         for gamma in values["gamma"]:
             heads.train(*PAIR, f"{out}/{gamma}", settings={"gamma": gamma}, **protocol)
-        single = (time.perf_counter() - start) / len(values["gamma"])
+        single = (clock() - start) / len(values["gamma"])
     for options in ({"grid": values}, {"trials": 32}):
         sweep, seconds = timed_sweep(**options, **protocol)
         alone = single * len(sweep.trials)
@@ -64,4 +73,4 @@ def fosdanet():
 
 
 if __name__ == "__main__":
-    {"grid": grid, "search": search, "fosdanet": fosdanet}[sys.argv[1]]()
+    {"grid": grid, "thresholds": thresholds, "search": search, "fosdanet": fosdanet}[sys.argv[1]]()
