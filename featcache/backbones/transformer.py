@@ -44,10 +44,10 @@ class FloatLayers:
         product = op.matmul(tokens, constant(self.state[f"{name}.weight"]), False, True)
         return op.add(product, constant(self.state[f"{name}.bias"]))
 
-    def read(self, stream: Any, norm: str, name: str, gelu: bool = False) -> Any:
-        """A layer norm and the linear layer after it."""
+    def read(self, stream: Any, norm: str, name: str, parts: int = 1, gelu: bool = False) -> list[Any]:
+        """A layer norm and the linear layer after it, whose output is cut into equal parts."""
         output = self.linear(self.norm(stream, norm), name)
-        return op.gelu(output, "erf") if gelu else output
+        return list(op.split(op.gelu(output, "erf") if gelu else output, np.array(3), parts).outputs())
 
     def write(self, stream: Any, tokens: Any, name: str, layer_scale: str = "") -> Any:
         """The stream plus a linear layer's output, under DINOv2's layer scale if there is one."""
@@ -57,7 +57,7 @@ class FloatLayers:
         return op.add(stream, output)
 
     def mlp(self, stream: Any, block: str, norm: str) -> Any:
-        hidden = self.read(stream, f"{block}.{norm}", f"{block}.mlp.fc1", gelu=True)
+        (hidden,) = self.read(stream, f"{block}.{norm}", f"{block}.mlp.fc1", gelu=True)
         return self.write(stream, hidden, f"{block}.mlp.fc2", f"{block}.ls2.gamma")
 
 
@@ -70,7 +70,7 @@ def transformer_graph(layers: FloatLayers, size: int) -> ov.Model:
     stream = layers.enter(_embedded(state, pixels, size))
     for number in range(depth):
         block = f"blocks.{number}"
-        queries, keys, values = _parts(layers.read(stream, f"{block}.norm1", f"{block}.attn.qkv"), 3)
+        queries, keys, values = layers.read(stream, f"{block}.norm1", f"{block}.attn.qkv", parts=3)
         if has_class_token and number == depth - 1:  # The other tokens' last values are never used.
             stream, queries = (op.gather(tokens, np.array([0]), 2) for tokens in (stream, queries))
         attended = _attention(queries, keys, values)
@@ -114,13 +114,9 @@ def _pooled(layers: FloatLayers, stream: Any) -> Any:
     """SigLIP's head: one learned query attends to all tokens. What works on that one alone stays in floats."""
     floats = FloatLayers(layers.state)
     query = floats.linear(constant(layers.state["attn_pool.latent"][None]), "attn_pool.q")
-    keys, values = _parts(layers.read(stream, "norm", "attn_pool.kv"), 2)
+    keys, values = layers.read(stream, "norm", "attn_pool.kv", parts=2)
     pooled = floats.linear(_attention(query, keys, values), "attn_pool.proj")
     return floats.mlp(pooled, "attn_pool", "norm")
-
-
-def _parts(tokens: Any, count: int) -> list[Any]:
-    return list(op.split(tokens, np.array(3), count).outputs())
 
 
 def _reshaped(node: Any, *shape: int) -> Any:

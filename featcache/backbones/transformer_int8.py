@@ -63,13 +63,16 @@ class Int8Layers(FloatLayers):
     def leave(self, stream: Any) -> Any:
         return _rotate(stream, self.stream_rotation.T)
 
-    def read(self, stream: Any, norm: str, name: str, gelu: bool = False) -> Any:
+    def read(self, stream: Any, norm: str, name: str, parts: int = 1, gelu: bool = False) -> list[Any]:
+        """Each part has a product of its own: cutting one output would copy it twice."""
         weight, step = self.state[f"{name}.weight"], DEVIATIONS / LARGEST
         bias = self.state[f"{name}.bias"] + weight @ self.state[f"{norm}.bias"]
         weight = rotated(weight * (step * self.state[f"{norm}.weight"]), self.stream_rotation)
         variance = op.reduce_mean(op.multiply(stream, stream), CHANNELS, True)
         gain = op.divide(constant(1 / step), op.sqrt(op.add(variance, constant(NORM_EPSILON))))
-        return _int8_linear(op.multiply(stream, gain), weight, bias, gelu)
+        unsigned = _rounded(op.multiply(stream, gain))
+        layers = zip(np.split(weight, parts), np.split(bias, parts), strict=True)
+        return [_int8_linear(unsigned, *layer, gelu=gelu) for layer in layers]
 
     def write(self, stream: Any, tokens: Any, name: str, layer_scale: str = "") -> Any:
         """The input has no known range, so each token is scaled by its own largest value."""
@@ -81,7 +84,7 @@ class Int8Layers(FloatLayers):
             tokens, weight = _rotate(tokens, self.hidden_rotation), rotated(weight, self.hidden_rotation)
         largest = op.maximum(op.reduce_max(op.abs(tokens), CHANNELS, True), constant(1e-12))
         levels = op.multiply(tokens, op.divide(constant(LARGEST), largest))
-        output = op.multiply(_int8_linear(levels, weight / LARGEST, 0), largest)
+        output = op.multiply(_int8_linear(_rounded(levels), weight / LARGEST, 0), largest)
         return op.add(stream, op.add(output, constant(bias)))
 
 
@@ -90,13 +93,17 @@ def _rotate(tokens: Any, rotation: np.ndarray) -> Any:
     return op.reshape(op.matmul(blocks, constant(rotation.T), False, True), np.array(tokens.shape), False)
 
 
-def _int8_linear(levels: Any, weight: np.ndarray, bias: np.ndarray | float, gelu: bool = False) -> Any:
-    """A linear layer on values that are rounded to -128 to 127.
+def _rounded(levels: Any) -> Any:
+    """Values from -128 to 127 as bytes."""
+    return to_bytes(op.add(levels, constant(ZERO_POINT)), 255)
+
+
+def _int8_linear(unsigned: Any, weight: np.ndarray, bias: np.ndarray | float, gelu: bool = False) -> Any:
+    """A linear layer on `_rounded` values.
 
     It is a 1x1 convolution, since OpenVINO's int8 matrix product is no faster than fp32 on AVX2.
     """
     integers, steps = integer_weights(weight)
-    unsigned = to_bytes(op.add(levels, constant(ZERO_POINT)), 255)
     kernel = op.convert(op.constant(integers[:, :, None, None]), "f32")
     kernel = op.multiply(kernel, constant(steps[:, None, None, None]))
     maps = op.convolution(op.transpose(unsigned, np.array([0, 3, 1, 2])), kernel, [1, 1], [0, 0], [0, 0], [1, 1])

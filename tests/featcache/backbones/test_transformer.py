@@ -15,7 +15,7 @@ import featcache
 from featcache.backbones.network import Backbone
 from featcache.backbones.quiet_openvino import CORE, op, ov
 from featcache.backbones.transformer import FloatLayers, transformer_graph
-from featcache.backbones.transformer_int8 import Int8Layers, _int8_linear, hadamard, integer_weights
+from featcache.backbones.transformer_int8 import Int8Layers, _int8_linear, _rounded, hadamard, integer_weights
 
 PIXELS = np.random.default_rng(0).integers(256, size=(1, 64, 64, 3), dtype=np.uint8)
 STARTS = int(os.environ.get("FEATCACHE_TEST_STARTS", "4"))
@@ -73,7 +73,7 @@ def test_this_processor_computes_the_exact_integers(width):
     levels = rng.choice(np.float32([-128, 126, 127, 127]), (1, 1, 50, width))
     tokens = op.parameter(levels.shape, np.float32)
     integers, steps = integer_weights(weight)
-    found = run(ov.Model([_int8_linear(tokens, weight, 0)], [tokens]), levels)
+    found = run(ov.Model([_int8_linear(_rounded(tokens), weight, 0)], [tokens]), levels)
     np.testing.assert_allclose(found, levels.astype(int) @ integers.T.astype(int) * steps, atol=0.25)
 
 
