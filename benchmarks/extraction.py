@@ -1,12 +1,9 @@
 """Images a second, from files to features, beside the loops that one would write with timm.
 
-python -m benchmarks.extraction [resnet50] [siglip] [dinov2-small] [dinov2-base] [core] [large] [command] [gpu]
+python -m benchmarks.extraction [resnet50] [siglip] [dinov2-small] [dinov2-base] [core] [large] [gpu]
 """
 
 import functools
-import os
-import shutil
-import subprocess
 import sys
 import tempfile
 import time
@@ -137,27 +134,6 @@ def large():
             compare(f"{name}, {file.stat().st_size / 1e6:.1f} MB", loops)
 
 
-def command():
-    """The whole command, start-up and writing included, from an empty FEATCACHE_HOME."""
-
-    def timed(images, backbone, out):
-        arguments = ["featcache", "extract", images, "--backbone", backbone, "--out", Path(folder, out)]
-        start, environment = time.perf_counter(), os.environ | {"FEATCACHE_HOME": folder}
-        subprocess.run(arguments, env=environment, check=True, capture_output=True)
-        return time.perf_counter() - start
-
-    with tempfile.TemporaryDirectory() as folder:
-        (hundred := Path(folder, "hundred")).mkdir()
-        for number, file in enumerate(office31(100)):
-            shutil.copy(file, hundred / f"{number}.jpg")
-        rows = [
-            [f"100 images, {name}", timed(hundred, name, f"{name}-1"), timed(hundred, name, f"{name}-2")]
-            for name in BACKBONES
-        ]
-        rows.append(["1,123 images, resnet50", "", timed(DOMAINS["caltech10"], "resnet50", "caltech10")])
-    print_table(["featcache extract", "First use, s", "Later, s"], rows)
-
-
 def gpu():
     files = office31(4110) * 4
     for backbone in BACKBONES:
@@ -166,7 +142,7 @@ def gpu():
 
 
 PARTS = {name: functools.partial(backbone_speed, name) for name in BACKBONES}
-PARTS |= {"core": core, "large": large, "command": command}
+PARTS |= {"core": core, "large": large}
 if torch.cuda.is_available():
     PARTS["gpu"] = gpu
 

@@ -50,7 +50,9 @@ def grid():
 
 def thresholds():
     """A grid whose trials have rounds in common."""
-    against_plain(grid={"threshold_1": [0.8, 0.9], "threshold_2": [0.4, 0.5, 0.6, 0.7], "threshold_3": [0, 0.2, 0.3, 0.4]})
+    against_plain(
+        grid={"threshold_1": [0.8, 0.9], "threshold_2": [0.4, 0.5, 0.6, 0.7], "threshold_3": [0, 0.2, 0.3, 0.4]}
+    )
 
 
 def search():
