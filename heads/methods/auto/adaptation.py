@@ -89,7 +89,8 @@ def adapt(task: Task, settings: Settings, seed: int) -> Adapted:
     has_enough = checks.has_enough(sample, classes)
     bias = graph.propagate(name_bias, 0.8)
     match = match_classes(rows.source, sample.labels, rows.target, graph, bias, move_origin=has_enough)
-    verdict = novelty.judge(match, sample, rows.source, rows.target) if has_enough else novelty.CANNOT_TELL
+    is_to_judge = has_enough and task.open_set is not False
+    verdict = novelty.judge(match, sample, rows.source, rows.target) if is_to_judge else novelty.CANNOT_TELL
     unknown = verdict.unknown_logits(match, task.open_set, settings.likeness)
 
     # Rows of new classes would drag the known ones' prototypes their way, so they take no part in the vote.
