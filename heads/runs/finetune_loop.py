@@ -101,7 +101,9 @@ def _finetuned(result: Result, schedule: Schedule, how: dict[str, Any]) -> featc
         return finetune(pseudo_labels=_target_images(target, problem.target_rows, taught, problem.classes))
     if isinstance(method, FosDANet) and method.backbone_losses:
         return finetune(objective=MethodLosses(method, problem, result.task, schedule))
-    guessed = _guessed(target, problem.target_rows, result.probabilities, problem.classes, result.threshold)
+    guessed = _guessed(
+        target, problem.target_rows, result.probabilities, problem.classes, result.threshold, method.name
+    )
     return finetune(pseudo_labels=guessed)
 
 
@@ -123,9 +125,10 @@ def _source_images(problem: Problem) -> Labelled:
 
 
 def _guessed(
-    target: Cache, rows: np.ndarray, probabilities: Tensor, classes: list[str], threshold: float | None
+    target: Cache, rows: np.ndarray, probabilities: Tensor, classes: list[str], threshold: float | None, method: str
 ) -> Labelled:
-    labels = pseudo_labels(probabilities, torch.from_numpy(target.rows(rows)), len(classes), threshold)
+    features = torch.from_numpy(target.rows(rows))
+    labels = pseudo_labels(probabilities, features, len(classes), threshold, vote=method != "auto")
     return _target_images(target, rows, labels, classes)
 
 
@@ -152,7 +155,7 @@ def confident_labels(run: str | Path | Run) -> Labelled:
     rows = np.flatnonzero(target.readable)
     rows = rows[content_order(target.hashes[rows], np.zeros(len(rows)))]
     probabilities = in_blocks(run.classifier, torch.from_numpy(target.rows(rows, record["layer"])))
-    guessed = _guessed(target, rows, probabilities, run.classes, run.threshold())
+    guessed = _guessed(target, rows, probabilities, run.classes, run.threshold(), record["method"])
 
     # Pseudo-labels carry what the run learned, so the weights have seen every label that the run saw.
     seen = set(run.recipe.seen if run.recipe else ())

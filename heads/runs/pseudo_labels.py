@@ -26,13 +26,16 @@ RARE = 0.5
 CONFIDENT_SHARE = 0.8
 
 
-def pseudo_labels(probabilities: Tensor, features: Tensor, classes: int, threshold: float | None = None) -> np.ndarray:
+def pseudo_labels(
+    probabilities: Tensor, features: Tensor, classes: int, threshold: float | None = None, vote: bool = True
+) -> np.ndarray:
     """(n,) class numbers, -1 for images left out, from a method's probabilities and (n, dim) pooled features.
 
-    Images that the method rejects, by `threshold` if there is one, get no label.
+    Images that the method rejects, by `threshold` if there is one, get no label. Leave out the `vote` for `auto`,
+    whose answers have been through a better one.
     """
     rejected = answer(probabilities, classes, threshold).labels < 0
-    voted = answer(spread(even_out(probabilities, classes), features, classes), classes)
+    voted = answer(spread(even_out(probabilities, classes), features, classes) if vote else probabilities, classes)
     return most_confident(voted.confidence, voted.labels.masked_fill(rejected, -1), CONFIDENT_SHARE).numpy()
 
 

@@ -25,6 +25,8 @@ def test_neighbours_outvote_mistakes_and_rejected_images_stay_out():
     labels = pseudo_labels(probabilities, features, 3)
     assert (labels[18:21] == -1).all() and (labels >= 0).sum() == 3 * 32
     assert (labels == truth.numpy())[labels >= 0].all()
+    unvoted = pseudo_labels(probabilities, features, 3, vote=False)
+    assert (unvoted == answers.numpy())[unvoted >= 0].all() and (unvoted[:18] >= 0).any()
 
 
 def test_evening_out_stops_at_rare_classes():
