@@ -21,11 +21,12 @@ from .search import SearchSpace
 from .selection import Judge, Verdict
 from .trials import Report, SeedRun, SharedTask, carry_on, group_size, release
 
-CUTS = ((0.2, 1 / 8), (0.5, 1 / 16))
+CUTS = ((0.2, 1 / 4), (0.5, 1 / 8))
 """At each share of its rounds, the share of a heat that goes on."""
 HEAT = 64
 """Waves join a heat until it has so many trials. Those compete for the places that the cuts leave."""
-_FEWEST_PLACES = 4
+_FEWEST_PLACES = 8
+"""Or half of a small heat. Early scores are a rough guide: fewer places cost accuracy."""
 _FAMILY = 8
 """The most trials in a job that share rounds."""
 _CLUSTER_STACK = 16
@@ -94,7 +95,8 @@ class Tournament:
         """Each wave is judged at the first cut before the next is drawn. The best of them all go on from there."""
         end = min(len(search), len(self.trials) + search.wave_size * math.ceil(HEAT / search.wave_size))
         entrants = end - len(self.trials)
-        cuts = [(share, max(_FEWEST_PLACES, math.ceil(kept * entrants))) for share, kept in CUTS if early_stopping]
+        fewest = max(2, min(_FEWEST_PLACES, entrants // 2))
+        cuts = [(share, max(fewest, math.ceil(kept * entrants))) for share, kept in CUTS if early_stopping]
         (first_share, first_places), *later = [*cuts, (1.0, 0)]
         running: list[Trial] = []
         while len(self.trials) < end:

@@ -62,6 +62,6 @@ def test_a_large_search_draws_pairs_and_its_waves_compete_for_the_same_places(pa
     trials = heads.sweep(*pair, tmp_path / "sweep", method=DFR(steps=10, batch_size=8), trials=40).trials
     assert len({row["settings"]["lr"] for row in trials}) == 20
     assert len({row["settings"]["threshold_1"] for row in trials}) == 40
-    assert sum(row["steps"] > 2 for row in trials[1:]) in (4, 5)
-    assert sum(row["steps"] == 10 for row in trials[1:]) in (3, 4)
+    assert sum(row["steps"] > 2 for row in trials[1:]) in (9, 10)
+    assert sum(row["steps"] == 10 for row in trials[1:]) in (7, 8)
     assert len(rounds) == sum(row["steps"] for row in trials) - 20
