@@ -6,7 +6,7 @@ import dataclasses
 import math
 import secrets
 import shutil
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -23,16 +23,22 @@ from ..content import content_hash
 from ..devices import training_precision, usable_cores
 from ..errors import InputError
 from ..images.decoding import load_views, view_boxes
+from ..progress import Progress
 from ..streaming import map_ahead
 from .objective import Example
 from .schedule import ALL_STAGES, Schedule
 
 # Frozen output stops being kept when the disk has less than this free; it is then computed again.
 SPARE_DISK = 5 << 30
+_AHEAD = 4 * CPU_BATCH
 
 
 class _ReachedCut(Exception):
     """Carries the input of the first trained stage out of a forward pass."""
+
+
+def _file_name(example: Example, view: int) -> str:
+    return f"{example.content.hex()}-{view}"
 
 
 def _first_trained(model: Any, stages: int) -> nn.Module | None:
@@ -121,7 +127,7 @@ class CutBackbone:
 
     def frozen_output(self, examples: Sequence[Example], views: Sequence[int]) -> Tensor:
         """What the trained stages receive for one view of each example: read back, or computed and kept."""
-        names = [f"{example.content.hex()}-{view}" for example, view in zip(examples, views, strict=True)]
+        names = [_file_name(example, view) for example, view in zip(examples, views, strict=True)]
         wanted = dict(zip(names, zip(examples, views, strict=True), strict=True))
         found = {name: self._read(name) for name in wanted if self.kept and (self.kept / name).exists()}
         missing = [name for name in wanted if name not in found]
@@ -137,6 +143,18 @@ class CutBackbone:
                 self._write(name, output)
         stacked = torch.stack([found[name] for name in names])
         return stacked.contiguous(memory_format=torch.channels_last) if self._are_maps(stacked) else stacked
+
+    def keep_outputs(self, wanted: Iterable[tuple[Example, int]], progress: Progress) -> None:
+        """Compute ahead the outputs for these views of images, in full batches, while the disk has room for them."""
+        if self.kept is None:
+            return
+        missing = [pair for pair in dict.fromkeys(wanted) if not (self.kept / _file_name(*pair)).exists()]
+        for start in range(0, len(missing), _AHEAD):
+            examples, views = zip(*missing[start : start + _AHEAD], strict=True)
+            self.frozen_output(examples, views)
+            progress("Running the frozen stages", start + len(examples), len(missing))
+            if not (self.kept / _file_name(examples[-1], views[-1])).exists():
+                break
 
     def int8_cosine(self, examples: Sequence[Example]) -> float:
         """The mean cosine between these images' int8 and fp32 features, with the weights as they now are."""

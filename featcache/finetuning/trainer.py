@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import json
 import math
 import time
@@ -40,10 +41,12 @@ class Trainer:
 
     def run(self, checkpoint: Path, progress: Progress) -> dict[str, Any]:
         """Train to the end, from `checkpoint` if it exists. Returns what was measured on the way."""
-        progress("Fine-tuning", 0, self.steps)
         if checkpoint.exists():
             self._restore(checkpoint)
-        else:
+        to_come = (zip(*self._draw(step)[:2], strict=True) for step in range(self.step, self.steps))
+        self.network.keep_outputs(itertools.chain.from_iterable(to_come), progress)
+        progress("Fine-tuning", 0, self.steps)
+        if not self.step:
             self.measured |= self.objective.start(self._features)
         saved = time.monotonic()
         while self.step < self.steps:
@@ -57,12 +60,17 @@ class Trainer:
         ]
         return {**self.measured, "losses": losses, "steps": self.steps, **self.objective.finish(self._features)}
 
+    def _draw(self, step: int) -> tuple[Sequence[Example], list[int], np.random.Generator]:
+        """A step's images, a view of each, and the generator for its crops."""
+        rng, batch = np.random.default_rng([self.schedule.seed, step, 1]), self.objective.images(step)
+        return batch, rng.integers(self.network.recipe.views, size=len(batch)).tolist(), rng
+
     def _take_step(self) -> None:
         network, done = self.network, (self.step + 0.5) / self.steps
         for group in self.optimizer.param_groups:
             group["lr"] = group["peak"] * min(done / WARM_UP, (1 + math.cos(math.pi * done)) / 2)
-        rng, batch = np.random.default_rng([self.schedule.seed, self.step, 1]), self.objective.images(self.step)
-        frozen = network.frozen_output(batch, rng.integers(network.recipe.views, size=len(batch)).tolist())
+        batch, views, rng = self._draw(self.step)
+        frozen = network.frozen_output(batch, views)
         loss = self.objective(network.run_trained(network.augment(frozen, rng)), self.step)
         self.optimizer.zero_grad()
         loss.backward()
