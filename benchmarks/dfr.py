@@ -1,6 +1,5 @@
-"""DFR on frozen ResNet-50 features of Office-31: `python -m benchmarks.dfr ablation|choices|speed`."""
+"""DFR on frozen ResNet-50 features of Office-31: `python -m benchmarks.dfr [TABLE ...]`, for the functions below."""
 
-import functools
 import subprocess
 import sys
 import tempfile
@@ -8,60 +7,78 @@ import time
 from pathlib import Path
 
 import numpy as np
+import torch
 
 import featcache
 import heads
+from heads.gradient import draw
+from heads.methods.dfr import register
 
 from .harness import OFFICE31, SEEDS, cache_of, print_table, task_name
 from .plain_step import plain_steps
+from .scoring import SMALL_SOURCES, by_task, main, measure, shown, spread
 
 PARTS = {"R": "registration", "H": "histogram", "T": "pseudo_labels"}
-TABLE_IV = {"HTR": 86.4, "RT": 87.2, "HR": 88.6, "HT": 89.0, "R": 90.1, "T": 90.8, "H": 91.3, "": 92.0}
+TABLE_IV = {"HTR": 86.4, "RT": 87.2, "HR": 88.6, "HT": 89.0, "R": 90.1, "T": 90.8, "H": 91.3}
 CHOICES = [
-    {"epochs": 210, "decay": False},
-    {"steps": 200},
-    {"cycle": True},
     {"statistics": "shared"},
+    {"counts": True},
+    {"distance": 2},
+    {"cycle": True},
     {"centre_check": False},
     {"confidence_check": False},
-    {"distance": 2},
+    {"epochs": 210, "decay": False},
+    {"steps": 200},
     {"layer": "pooled"},
 ]
 
 
-@functools.cache
-def problem_of(source, target):
-    return heads.load_problem(heads.Inputs(cache_of(source), cache_of(target)), heads.find_method("dfr"))
+def presets():
+    for preset, tasks in (None, OFFICE31), (None, SMALL_SOURCES), ("paper", SMALL_SOURCES):
+        row = [preset or "default", *by_task(measure("dfr", preset=preset, tasks=tasks)["accuracy"])]
+        print_table(["", *(task_name(*task) for task in tasks), "Mean"], [row])
 
 
-def accuracies(name, settings=None):
-    """Each task's mean over the seeds, their mean, and the deviation of that mean over the seeds."""
-    method = heads.find_method(name).with_settings(settings or {})
-    table = np.array(
-        [[heads.solve(problem_of(*task), method, seed).scores["accuracy"] for task in OFFICE31] for seed in SEEDS]
-    )
-    return [*table.mean(0), f"{table.mean():.1f} ± {table.mean(1).std(ddof=1):.1f}"]
+def baselines():
+    """The head with none of the paper's three parts, by whose batch-norm statistics it has."""
+    none = dict.fromkeys(PARTS.values(), False)
+    variants = {
+        "source": ("source-only", {}),
+        "shared": ("dfr", none | {"statistics": "shared"}),
+        "own": ("dfr", none),
+    }
+    print_table(["Statistics", "Mean"], ([name, spread(measure(*how)["accuracy"])] for name, how in variants.items()))
 
 
 def ablation():
     rows = (
-        [f"DFR-{'/'.join(off)}".rstrip("-"), *accuracies("dfr", {PARTS[part]: False for part in off}), paper]
+        [f"DFR-{'/'.join(off)}", spread(measure("dfr", {PARTS[part]: False for part in off})["accuracy"]), paper]
         for off, paper in TABLE_IV.items()
     )
-    print_table(["", *(task_name(*task) for task in OFFICE31), "Mean", "Paper"], rows)
+    print_table(["", "Mean", "Paper"], rows)
 
 
 def choices():
-    rows = (
-        [" ".join(f"`{name}={value}`".lower() for name, value in own.items()), accuracies("dfr", own)[-1]]
-        for own in CHOICES
-    )
-    print_table(["Setting", "Mean"], rows)
+    print_table(["Setting", "Mean"], ([shown(each), spread(measure("dfr", each)["accuracy"])] for each in CHOICES))
+
+
+def registration():
+    """The share of registered values that are the source's, to rounding, in 20 batches of each task and seed."""
+    method, shares = heads.find_method("dfr"), {2: [], 8: [], 20: []}
+    for pair in OFFICE31:
+        task = heads.load_problem(heads.Inputs(*map(cache_of, pair)), method).task(method.input_layer)
+        task = task.through(*method.fronts(task))
+        for rng in map(np.random.default_rng, SEEDS):
+            source, target = (rows[draw(rng, len(rows), 20, 64)] for rows in (task.source, task.target))
+            for distance, found in shares.items():
+                same = torch.isclose(register(source, target, method.alpha, distance), source, atol=1e-5)
+                found.append(100 * same.float().mean().item())
+    print_table(["Distance", "Equal to the source, %"], ([key, np.mean(found)] for key, found in shares.items()))
 
 
 def speed():
     method, device = heads.find_method("dfr"), featcache.choose_device()
-    problem = problem_of("amazon", "webcam")
+    problem = heads.load_problem(heads.Inputs(cache_of("amazon"), cache_of("webcam")), method)
     task = problem.task(method.input_layer).to(device)
     heads.solve(problem, method)
     plain = []
@@ -79,4 +96,4 @@ def speed():
 
 
 if __name__ == "__main__":
-    {"ablation": ablation, "choices": choices, "speed": speed}[sys.argv[1]]()
+    main(presets, baselines, ablation, choices, registration, speed)
