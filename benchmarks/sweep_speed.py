@@ -38,7 +38,7 @@ def against_plain(**options):
     plain = len(sweep.trials) * min(before, plain_steps(task, steps, clock))
     share = sum(row["steps"] for row in sweep.trials) / (steps * len(sweep.trials))
     print(
-        f"{len(sweep.trials)} trials, {share:.0%} of their steps: {seconds:.1f} s; "
+        f"{len(sweep.trials)} trials, {share:.0%} of their steps (shared or not): {seconds:.1f} s; "
         f"as many plain runs of {steps} steps: {plain:.0f} s; {plain / seconds:.1f}x"
     )
 
