@@ -119,3 +119,11 @@ def test_the_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"(?m)^#+ (.*)", linked.read_text(encoding="utf-8"))
             assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+
+
+def test_the_readmes_figures_stand_on_the_pages_that_it_links():
+    figure = re.compile(r"(?<![\d.])\d+\.\d+")
+    section = (ROOT / "README.md").read_text(encoding="utf-8").partition("## Figures")[2].partition("\n## ")[0]
+    linked = "".join((ROOT / page).read_text(encoding="utf-8") for page in re.findall(r"\]\((docs/[^)#]+)", section))
+    quoted = set(figure.findall(section))
+    assert quoted and not quoted - set(figure.findall(linked))
