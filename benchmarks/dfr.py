@@ -16,7 +16,7 @@ from heads.methods.dfr import register
 
 from .harness import OFFICE31, SEEDS, cache_of, print_table, task_name
 from .plain_step import plain_steps
-from .scoring import SMALL_SOURCES, by_task, main, measure, shown, spread
+from .scoring import by_task, main, measure, shown, spread
 
 PARTS = {"R": "registration", "H": "histogram", "T": "pseudo_labels"}
 TABLE_IV = {"HTR": 86.4, "RT": 87.2, "HR": 88.6, "HT": 89.0, "R": 90.1, "T": 90.8, "H": 91.3}
@@ -34,9 +34,8 @@ CHOICES = [
 
 
 def presets():
-    for preset, tasks in (None, OFFICE31), (None, SMALL_SOURCES), ("paper", SMALL_SOURCES):
-        row = [preset or "default", *by_task(measure("dfr", preset=preset, tasks=tasks)["accuracy"])]
-        print_table(["", *(task_name(*task) for task in tasks), "Mean"], [row])
+    rows = ([preset or "default", *by_task(measure("dfr", preset=preset)["accuracy"])] for preset in (None, "paper"))
+    print_table(["", *(task_name(*task) for task in OFFICE31), "Mean"], rows)
 
 
 def baselines():
