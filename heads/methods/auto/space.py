@@ -37,6 +37,7 @@ def origins(source: Tensor, labels: Tensor, target: Tensor, classes: int) -> tup
 def flattening(*domains: Tensor, power: float) -> Tensor:
     """The (dim, dim) map that whitens centred domains in part: not at all for `power` 0, and most for 1."""
     moments = torch.stack([rows.T @ rows / len(rows) for rows in map(normalize, domains)]).mean(0)
-    variances, directions = torch.linalg.eigh(moments)
+    # The ridge goes in first: constant features leave denormal moments, on which `eigh` returns NaN.
+    variances, directions = torch.linalg.eigh(moments + torch.eye(len(moments), device=moments.device) / len(moments))
     # Mapping back makes the result independent of the signs that a device gives to the directions.
-    return directions * (variances + 1 / len(moments)) ** (-power / 2) @ directions.T
+    return directions * variances ** (-power / 2) @ directions.T

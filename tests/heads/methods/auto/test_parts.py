@@ -4,7 +4,7 @@ from torch.nn.functional import normalize
 
 from heads.methods.auto import kernel
 from heads.methods.auto.committee import unevenness
-from heads.methods.auto.space import origins
+from heads.methods.auto.space import flattening, origins
 
 
 def noise(*shape, seed=0):
@@ -43,3 +43,9 @@ def test_the_origin_follows_a_shift_but_not_a_prevailing_class(prevailing):
     target = torch.eye(12)[labels * (not prevailing)] + 0.1 * noise(400, 12, seed=1) + shift
     source_origin, target_origin = origins(source, labels, target, 4)
     torch.testing.assert_close(target_origin - source_origin, shift, atol=0.03, rtol=0)
+
+
+def test_whitening_survives_the_components_that_constant_features_leave():
+    scales = torch.tensor([1.0] * 15 + [1e-14] * 5 + [1e-20] * 2 + [1e-22] + [0.0] * 6 + [1e-15] * 3)
+    for seed in range(100):
+        assert flattening(noise(100, 32, seed=seed) * scales, power=0.3).isfinite().all()
