@@ -18,13 +18,15 @@ class Schedule:
         1, "How many of the four stages train, from the last; 5 adds the stem.", low=1, high=ALL_STAGES
     )
     steps: int = setting(150, "The most steps to take.", low=1, high=10**8)
-    epochs: float = setting(5.0, "The most passes over the images, given 20 steps.", low=0.001, high=10**6)
-    batch_size: int = setting(32, "Images a step.", low=2, high=4096)
+    epochs: float = setting(
+        5.0, "Stop after this many passes over the images, but not before 20 steps.", low=0.001, high=10**6
+    )
+    batch_size: int = setting(32, "Images in each step.", low=2, high=4096)
     lr: float = setting(
-        1e-4, "AdamW's peak rate for the stages; the layers above them take multiples.", low=1e-9, high=1
+        1e-4, "The backbone's peak learning rate. The classifier's is ten times that.", low=1e-9, high=1
     )
     views: int = setting(2, "Fixed views of an image to draw from, if any stage is frozen.", low=1, high=32)
-    keep: float = setting(0.5, "The share of the frozen stages' output that a random crop keeps.", low=0.1, high=1)
+    keep: float = setting(0.5, "The share of an image's area that each random crop keeps.", low=0.1, high=1)
     held_back: float = setting(0.1, "The share of each class that only measures accuracy.", low=0, high=0.5)
     seed: int = setting(0, "Chooses batches, crops and the held-back images.", low=0, high=2**32 - 1)
     pseudo_share: float = setting(

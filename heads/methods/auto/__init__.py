@@ -33,9 +33,13 @@ class Auto(Method):
 
     dimensions: int = setting(256, "Principal components kept.", low=2, search=(128, 256, 384))
     neighbours: int = setting(10, "Neighbours of an image in its domain's graph.", low=1, search=Between(5, 20))
-    runs: int = setting(4, "Self-training runs in each vote.", low=1)
+    runs: int = setting(4, "How many runs of prototype self-training are averaged.", low=1)
     likeness: float = setting(
-        0.56, "In a target with new classes, a higher value rejects more.", low=0, high=1, search=Between(0.4, 0.65)
+        0.56,
+        "How strictly images of new classes are rejected. Higher rejects more.",
+        low=0,
+        high=1,
+        search=Between(0.4, 0.65),
     )
     rows: int = setting(20_000, "Most images of each domain to adapt on. All are predicted.", low=100)
 
