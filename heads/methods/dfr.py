@@ -14,9 +14,10 @@ from ..classifier import Classifier
 from ..gradient import Batch, DomainBatchNorm, Masks, Round, draw, masked_cross_entropy, pick
 from ..layers import Affine, linear
 from ..neighbours import nearest
+from ..numerics.scatter import one_hot
 from ..panels import Panel, histogram_chart
 from ..settings import Between, setting, with_paper
-from ..task import BLOCK, Task, class_means, in_blocks
+from ..task import BLOCK, Task, in_blocks
 from .bases.class_shares import EvenClasses
 from .bases.head import HeadMethod
 
@@ -81,7 +82,9 @@ class DenseHead(nn.Module):
                 norms[side].append((scale, shift))
                 rows[side] = rows[side] * scale + shift
         source, target = (in_blocks(self.last, domain) for domain in rows)
-        return FrozenHead(norms, class_means(source, task.labels[sample], task.classes), target)
+        # A product, since `class_means` cannot take a stack of trials at once.
+        shares = functional.normalize(one_hot(task.labels[sample], task.classes), p=1, dim=0)
+        return FrozenHead(norms, shares.T @ source, target)
 
     def classifier(self, task: Task, statistics: str) -> Classifier:
         """A copy of the frozen head."""

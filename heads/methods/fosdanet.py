@@ -105,10 +105,13 @@ class FosDANet(FewShotMethod):
         games = int(self.warm_up * self.repeats)
         return {"alpha": 1, "gamma": games, "opposition": games}
 
+    def refreshed_buffers(self, net: Network, task: Task, number: int) -> dict[str, Tensor]:
+        """Sec. 5.2. A random classifier needs a draw, which only `plan` may make."""
+        return {} if self.random_classifier else super().refreshed_buffers(net, task, number)
+
     def plan(self, net: Network, task: Task, number: int, rng: np.random.Generator) -> Round:
-        if self.pseudo_labels and number:  # Sec. 5.2
-            judges = [net.classifiers[int(rng.integers(2))]] if self.random_classifier else list(net.classifiers)
-            pseudo_label_source(net, task, judges, self.alpha)
+        if self.random_classifier and self.pseudo_labels and number:
+            net.labels[:] = pseudo_label_source(net, task, [net.classifiers[int(rng.integers(2))]], self.alpha)
         steps, half = self.steps_a_round(task), self.batch_size // 2
         source_rows, others = {}, {"progress": self.progress(task, number)}
         if self.instance:

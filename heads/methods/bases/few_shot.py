@@ -21,15 +21,14 @@ def agreed_labels(probabilities: Tensor, alpha: float) -> Tensor:
     return labels.masked_fill(confidence <= alpha, -1)
 
 
-def pseudo_label_source(net: Any, task: Task, judges: Sequence[nn.Module], alpha: float) -> None:
-    """Add to `net.labels` the source images on which the `judges` agree. A label, once given, stays."""
+def pseudo_label_source(net: Any, task: Task, judges: Sequence[nn.Module], alpha: float) -> Tensor:
+    """`net.labels`, with the source images on which the `judges` agree added. A label, once given, stays."""
 
     def judge(rows: Tensor) -> Tensor:
-        features = net.adapter(task.source[rows])
+        features = net.adapter(rows)
         return agreed_labels(torch.stack([classify(features)[:, :-1].softmax(1) for classify in judges]), alpha)
 
-    waiting = torch.nonzero(net.labels < 0).squeeze(1)
-    net.labels[waiting] = in_blocks(judge, waiting)
+    return torch.where(net.labels >= 0, net.labels, in_blocks(judge, task.source))
 
 
 def pseudo_label_count(net: Any, task: Task) -> dict[str, float]:
@@ -68,8 +67,11 @@ class FewShotMethod(AdapterMethod):
     def noise_length(self, task: Task) -> float:
         return self.noise + self.closed_set_noise if task.open_set is False else self.noise
 
+    def refreshed_buffers(self, net: Any, task: Task, number: int) -> dict[str, Tensor]:
+        if not self.pseudo_labels or not number:
+            return {}
+        return {"labels": pseudo_label_source(net, task, list(net.classifiers), self.alpha)}
+
     def plan(self, net: Any, task: Task, number: int, rng: np.random.Generator) -> Round:
-        if self.pseudo_labels and number:
-            pseudo_label_source(net, task, list(net.classifiers), self.alpha)
         batches = self.batches(task, net.labels, rng, self.batch_size)
         return Round(batches | {"progress": self.progress(task, number)}, pseudo_label_count(net, task))

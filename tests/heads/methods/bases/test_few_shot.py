@@ -23,7 +23,7 @@ def test_labels_stay_once_given_and_ignore_the_unknown_output(task_of):
     net = FewShotNet(task)
     for logits, expected in ([0, 1, 0], [0, -1, 1, -1]), ([0, 9, 20], [0, 1, 1, 1]), ([9, 0, 0], [0, 1, 1, 1]):
         judge: nn.Module = linear(torch.zeros(3, task.dim), torch.tensor(logits))
-        pseudo_label_source(net, task, [judge], 0.95)
+        net.labels = pseudo_label_source(net, task, [judge], 0.95)
         assert net.labels.tolist() == expected
     assert task.labels.tolist() == [0, -1, 1, -1]
 
