@@ -14,9 +14,12 @@ from ..methods import method_record
 from ..methods.bases.few_shot import FewShotMethod
 from ..problems.problem import Problem
 from ..task import Task
+from .code_version import code_version
 
 HEAD_RATE = 0.3
 """The rates of the method's network, which has already been trained, as a share of its usual ones."""
+BACKBONE_RATE = 0.2
+"""The backbone's, as a share of the schedule's. Adversarial gradients of small batches are noisy."""
 
 
 class MethodLosses(Objective):
@@ -42,7 +45,7 @@ class MethodLosses(Objective):
         self.batches = planned.batches | {"step": torch.arange(self.steps)}
         rows = [example[:3] for example in (*source, *target)]
         self.identity = content_hash(
-            ascii((method_record(method), task.open_set, task.given.tolist(), rows)).encode()
+            ascii((method_record(method), code_version(), task.open_set, task.given.tolist(), rows)).encode()
         ).hex()
 
     def _rows(self, step: int) -> tuple[Tensor, Tensor]:
@@ -65,6 +68,9 @@ class MethodLosses(Objective):
         )
         batch = {name: column[step].to(features.device) for name, column in self.batches.items()}
         return torch.stack(list(self.method.loss(self.net, task, batch).values())).sum()
+
+    def backbone_factor(self, parameter: str) -> float:
+        return BACKBONE_RATE
 
     def rate(self, parameter: str) -> float:
         return HEAD_RATE * self.method.rate(parameter.removeprefix("net."))
