@@ -20,6 +20,7 @@ SUSPICION = 0.4
 """The label-free probability of being new at which a row's class no longer counts."""
 SURE_MARGIN = 0.25
 """The scale of margins: an answer that leads by this much is right about three times in four."""
+_COPY_AXES = 16
 
 
 def given_columns(task: Task) -> Tensor:
@@ -33,8 +34,13 @@ def copies_in_source(task: Task) -> Tensor:
     if not len(given):
         return torch.zeros_like(task.labels, dtype=torch.bool)
 
+    # A copy is nearest along any axes. A few keep the search quick where a teacher has labelled every row.
+    axes = torch.randn(task.dim, _COPY_AXES, generator=torch.Generator().manual_seed(0)).to(task.device)
+    middle = given.mean(0)
+    points = in_blocks(lambda rows: (rows - middle) @ axes, given)
+
     def is_copy(rows: Tensor) -> Tensor:
-        closest = given[nearest(rows, given, 1, "l2")[1][:, 0]]
+        closest = given[nearest((rows - middle) @ axes, points, 1, "l2")[1][:, 0]]
         return (rows - closest).norm(dim=1) <= 1e-4 * rows.norm(dim=1)
 
     return in_blocks(is_copy, task.source)
