@@ -94,9 +94,8 @@ def backbone_speed(backbone):
         "plain loop": timm_loop(backbone, office31(64), 32),
         "tuned loop": timm_loop(backbone, files, 8, dtype=torch.bfloat16),
         "featcache": ours(backbone, files),
+        "featcache, bf16": ours(backbone, files, precision="bf16"),
     }
-    if backbone == "resnet50":
-        loops["featcache, bf16"] = ours(backbone, files, precision="bf16")
     compare(backbone, loops)
 
 

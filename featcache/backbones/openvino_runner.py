@@ -12,6 +12,7 @@ from safetensors import safe_open
 
 from ..atomic import atomic_file
 from ..content import content_hash
+from ..devices import cpu_has
 from ..home_folder import home
 from ..images.decoding import load_views
 from ..streaming import map_ahead
@@ -62,7 +63,7 @@ def _compiled(graph: ov.Model, precision: str, threads: int) -> ov.CompiledModel
     settings = {
         "NUM_STREAMS": threads,
         "INFERENCE_NUM_THREADS": threads,
-        "INFERENCE_PRECISION_HINT": "bf16" if precision == "bf16" else "f32",
+        "INFERENCE_PRECISION_HINT": "bf16" if precision == "bf16" else ov.Type.dynamic,  # The graph's own types.
         "ENABLE_CPU_PINNING": False,  # Several workers on one machine would pin the same cores.
     }
     return CORE.compile_model(graph, "CPU", settings)
@@ -72,7 +73,8 @@ def _graph(recipe: Recipe, statistics: Arrays) -> ov.Model:
     """Those that are built as quickly as they are read back are not stored."""
     if recipe.precision == "int8":
         if recipe.is_transformer:
-            return _stored(recipe, statistics, "int8", lambda: _int8_graph(recipe, _state(recipe, statistics)))
+            kind = f"int8 and {_fastest_floats()}"
+            return _stored(recipe, statistics, kind, lambda: _int8_graph(recipe, _state(recipe, statistics)))
         return _int8_graph(recipe, _state(recipe, statistics))
     if recipe.is_transformer:
         return transformer_graph(FloatLayers(_state(recipe, statistics)), recipe.size)
@@ -81,8 +83,12 @@ def _graph(recipe: Recipe, statistics: Arrays) -> ov.Model:
 
 def _int8_graph(recipe: Recipe, state: Arrays) -> ov.Model:
     if recipe.is_transformer:
-        return transformer_graph(Int8Layers(state), recipe.size)
+        return transformer_graph(Int8Layers(state, _fastest_floats()), recipe.size)
     return int8_resnet(state, recipe.size)
+
+
+def _fastest_floats() -> str:
+    return "bf16" if cpu_has("AVX512BF16") else "f32"
 
 
 def _state(recipe: Recipe, statistics: Arrays) -> Arrays:

@@ -263,10 +263,7 @@ def _fastest_precision(recipe: Recipe, device: str | None) -> str:
     """The fastest precision on a device whose features stand in for fp32's."""
     if device_name(device) != "cpu":
         return "fp16"
-    floats = arithmetic("bf16", "cpu")
-    # A transformer's int8 graph has not been timed against bf16.
-    is_faster = cpu_has("AVX2") and not (recipe.is_transformer and floats == "bf16")
-    return "int8" if is_faster and _int8_was_measured(recipe) else floats
+    return "int8" if cpu_has("AVX2") and _int8_was_measured(recipe) else arithmetic("bf16", "cpu")
 
 
 def _int8_was_measured(recipe: Recipe) -> bool:

@@ -49,6 +49,17 @@ class FloatLayers:
         output = self.linear(self.norm(stream, norm), name)
         return list(op.split(op.gelu(output, "erf") if gelu else output, np.array(3), parts).outputs())
 
+    def attention(self, queries: Any, keys: Any, values: Any) -> Any:
+        dim = keys.shape[3]
+        queries, keys, values = (
+            op.transpose(_reshaped(tokens, 1, -1, dim // HEAD_DIM, HEAD_DIM), np.array([0, 2, 1, 3]))
+            for tokens in (queries, keys, values)
+        )
+        scores = op.matmul(queries, keys, False, True)
+        weights = op.softmax(op.multiply(scores, op.constant(HEAD_DIM**-0.5, scores.get_element_type())), 3)
+        heads = op.matmul(weights, values, False, False)
+        return _reshaped(op.transpose(heads, np.array([0, 2, 1, 3])), 1, 1, -1, dim)
+
     def write(self, stream: Any, tokens: Any, name: str, layer_scale: str = "") -> Any:
         """The stream plus a linear layer's output, under DINOv2's layer scale if there is one."""
         output = self.linear(tokens, name)
@@ -73,7 +84,7 @@ def transformer_graph(layers: FloatLayers, size: int) -> ov.Model:
         queries, keys, values = layers.read(stream, f"{block}.norm1", f"{block}.attn.qkv", parts=3)
         if has_class_token and number == depth - 1:  # The other tokens' last values are never used.
             stream, queries = (op.gather(tokens, np.array([0]), 2) for tokens in (stream, queries))
-        attended = _attention(queries, keys, values)
+        attended = layers.attention(queries, keys, values)
         stream = layers.write(stream, attended, f"{block}.attn.proj", f"{block}.ls1.gamma")
         stream = layers.mlp(stream, block, "norm2")
     pooled = layers.norm(layers.leave(stream), "norm") if has_class_token else _pooled(layers, stream)
@@ -98,24 +109,12 @@ def _embedded(state: Mapping[str, np.ndarray], pixels: Any, size: int) -> Any:
     return op.concat([constant(state["cls_token"][None] + class_position), tokens], 2) if is_dinov2 else tokens
 
 
-def _attention(queries: Any, keys: Any, values: Any) -> Any:
-    dim = keys.shape[3]
-    queries, keys, values = (
-        op.transpose(_reshaped(tokens, 1, -1, dim // HEAD_DIM, HEAD_DIM), np.array([0, 2, 1, 3]))
-        for tokens in (queries, keys, values)
-    )
-    scores = op.multiply(op.matmul(queries, keys, False, True), constant(HEAD_DIM**-0.5))
-    weights = op.softmax(scores, 3)
-    heads = op.matmul(weights, values, False, False)
-    return _reshaped(op.transpose(heads, np.array([0, 2, 1, 3])), 1, 1, -1, dim)
-
-
 def _pooled(layers: FloatLayers, stream: Any) -> Any:
     """SigLIP's head: one learned query attends to all tokens. What works on that one alone stays in floats."""
     floats = FloatLayers(layers.state)
     query = floats.linear(constant(layers.state["attn_pool.latent"][None]), "attn_pool.q")
     keys, values = layers.read(stream, "norm", "attn_pool.kv", parts=2)
-    pooled = floats.linear(_attention(query, keys, values), "attn_pool.proj")
+    pooled = floats.linear(floats.attention(query, keys, values), "attn_pool.proj")
     return floats.mlp(pooled, "attn_pool", "norm")
 
 

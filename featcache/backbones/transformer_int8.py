@@ -51,10 +51,15 @@ def integer_weights(weight: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 class Int8Layers(FloatLayers):
-    """The stream is kept centred and rotated, so that a layer norm only divides by a token's length."""
+    """The stream is kept centred and rotated, so that a layer norm only divides by a token's length.
 
-    def __init__(self, state: Mapping[str, np.ndarray]) -> None:
+    `products` is the type of attention and of the hidden layers' rotation: "f32" or "bf16". All else stays in f32,
+    since with bf16 throughout DINOv2's features of sketches fall to a cosine of 0.993.
+    """
+
+    def __init__(self, state: Mapping[str, np.ndarray], products: str = "f32") -> None:
         super().__init__(state)
+        self.products = products
         self.stream_rotation, self.hidden_rotation = hadamard(STREAM_BLOCK), hadamard(HIDDEN_BLOCK)
 
     def enter(self, tokens: Any) -> Any:
@@ -74,6 +79,10 @@ class Int8Layers(FloatLayers):
         layers = zip(np.split(weight, parts), np.split(bias, parts), strict=True)
         return [_int8_linear(unsigned, *layer, gelu=gelu) for layer in layers]
 
+    def attention(self, queries: Any, keys: Any, values: Any) -> Any:
+        inputs = (op.convert(tokens, self.products) for tokens in (queries, keys, values))
+        return op.convert(super().attention(*inputs), "f32")
+
     def write(self, stream: Any, tokens: Any, name: str, layer_scale: str = "") -> Any:
         """The input has no known range, so each token is scaled by its own largest value."""
         affine = np.column_stack([self.state[f"{name}.weight"], self.state[f"{name}.bias"]]).T
@@ -81,16 +90,18 @@ class Int8Layers(FloatLayers):
         affine = rotated(affine - affine.mean(1, keepdims=True), self.stream_rotation)
         weight, bias = np.ascontiguousarray(affine[:-1].T), affine[-1]
         if name.endswith("fc2"):
-            tokens, weight = _rotate(tokens, self.hidden_rotation), rotated(weight, self.hidden_rotation)
+            tokens = _rotate(tokens, self.hidden_rotation, self.products)
+            weight = rotated(weight, self.hidden_rotation)
         largest = op.maximum(op.reduce_max(op.abs(tokens), CHANNELS, True), constant(1e-12))
         levels = op.multiply(tokens, op.divide(constant(LARGEST), largest))
         output = op.multiply(_int8_linear(_rounded(levels), weight / LARGEST, 0), largest)
         return op.add(stream, op.add(output, constant(bias)))
 
 
-def _rotate(tokens: Any, rotation: np.ndarray) -> Any:
-    blocks = op.reshape(tokens, np.array([-1, len(rotation)]), False)
-    return op.reshape(op.matmul(blocks, constant(rotation.T), False, True), np.array(tokens.shape), False)
+def _rotate(tokens: Any, rotation: np.ndarray, products: str = "f32") -> Any:
+    blocks = op.reshape(op.convert(tokens, products), np.array([-1, len(rotation)]), False)
+    blocks = op.matmul(blocks, op.convert(constant(rotation.T), products), False, True)
+    return op.convert(op.reshape(blocks, np.array(tokens.shape), False), "f32")
 
 
 def _rounded(levels: Any) -> Any:

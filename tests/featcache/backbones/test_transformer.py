@@ -37,7 +37,7 @@ def small_model(family, size, state=None):
 
 
 def run(graph, inputs):
-    return CORE.compile_model(graph, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})(inputs)[0]
+    return CORE.compile_model(graph, "CPU", {"INFERENCE_PRECISION_HINT": ov.Type.dynamic})(inputs)[0]
 
 
 @pytest.mark.parametrize("family", FAMILIES)
@@ -47,8 +47,9 @@ def test_the_graphs_give_timms_features(family, trained_size):
     expected = Backbone(small_model(family, 64, state))(torch.from_numpy(PIXELS))[0].detach().numpy()
     state = {name: tensor.numpy() for name, tensor in state.items()}
     np.testing.assert_allclose(run(transformer_graph(FloatLayers(state), 64), PIXELS), expected, atol=1e-4)
-    error = run(transformer_graph(Int8Layers(state), 64), PIXELS) - expected
-    assert 0 < np.linalg.norm(error) < 0.04 * np.linalg.norm(expected)
+    for products in ("f32", "bf16") if featcache.cpu_has("AVX512BF16") else ("f32",):
+        error = run(transformer_graph(Int8Layers(state, products), 64), PIXELS) - expected
+        assert 0 < np.linalg.norm(error) < 0.04 * np.linalg.norm(expected)
 
 
 @pytest.mark.parametrize("size", [32, 128])
