@@ -7,10 +7,12 @@ import functools
 import gc
 import json
 import logging
+import os
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -73,6 +75,7 @@ def command(name: str) -> Callable[[Callable[..., Outcome]], click.Command]:
         @functools.wraps(function)
         def run(as_json: bool, **options: Any) -> None:
             _collect_garbage_rarely()
+            _use_huge_pages()
             for package in ("featcache", "heads"):
                 logging.getLogger(package).handlers = [_Notices()]
                 logging.getLogger(package).setLevel(logging.INFO)
@@ -102,6 +105,12 @@ def _collect_garbage_rarely() -> None:
     """Searching torch's modules for cycles, while they load and again at exit, takes half a second."""
     gc.set_threshold(50_000)
     atexit.register(gc.freeze)
+
+
+def _use_huge_pages() -> None:
+    """A large task else spends an eighth of its time on the page faults of fresh tensors. torch reads this once."""
+    if Path("/sys/kernel/mm/transparent_hugepage").exists():
+        os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
 
 
 def image_counts(images: dict[str, int]) -> str:
