@@ -97,9 +97,12 @@ def _has_cuda_driver() -> bool:
 
 @functools.cache
 def cpu_has(feature: str) -> bool:
-    """Whether the processor has an instruction set, by NumPy's name for it: AVX512BF16, AVX512VNNI."""
+    """Whether an instruction set can be used, by NumPy's name for it: AVX512BF16, AVX512VNNI."""
     from numpy._core._multiarray_umath import __cpu_features__
 
+    # torch and OpenVINO both multiply with oneDNN, which this variable holds to older instructions.
+    if feature.startswith("AVX512") and os.environ.get("ONEDNN_MAX_CPU_ISA", "").upper().startswith("AVX2"):
+        return False
     if feature not in __cpu_features__:  # The table is private, and has had AVX512BF16 since NumPy 2.4.
         log.warning(f"This NumPy cannot tell whether the processor has {feature}, so slower arithmetic is used.")
     return bool(__cpu_features__.get(feature))

@@ -57,6 +57,13 @@ def test_numpy_knows_the_instruction_sets_that_choose_a_precision(feature, caplo
             assert has == (feature.lower() in file.read().replace("_", "").split())
 
 
+def test_a_cap_on_the_instructions_counts(monkeypatch):
+    """A graph that counts on VNNI overflows without it."""
+    monkeypatch.setenv("ONEDNN_MAX_CPU_ISA", "avx2")
+    assert not any(map(featcache.cpu_has.__wrapped__, ["AVX512VNNI", "AVX512BF16"]))
+    assert featcache.cpu_has.__wrapped__("AVX2") == featcache.cpu_has("AVX2")
+
+
 @pytest.mark.parametrize(
     ("membership", "top", "names", "unlimited"),
     [
