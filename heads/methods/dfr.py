@@ -164,7 +164,7 @@ class DFR(EvenClasses, DenseHeadMethod):
     )
     beta: float = setting(0.01, "Weight of the histogram loss.", low=0, search=Between(1e-3, 0.3, log=True), paper=0.01)
     bins: int = setting(10, "Bins of a histogram.", low=2, high=1000, paper=10)
-    counts: bool = setting(False, "Match counts, not frequencies: batch size times classes as strong.")
+    counts: bool = setting(False, "Match counts, not frequencies. This multiplies Eq. 6 by batch size x classes.")
     cumulative: bool = setting(False, "Match cumulative histograms, as the paper's prose does.")
     threshold_1: float = setting(
         0.9, "Confidence for the first refinement.", low=0, high=1, search=Between(0.5, 0.99), paper=0.9

@@ -82,8 +82,8 @@ class FosDANet(FewShotMethod):
     even_classes: bool = with_paper(FewShotMethod, "even_classes", False)
     instance: bool = setting(True, "Instance discrimination on the source (Eq. 1-2).")
     relation: bool = setting(True, "The relation network, on hard triplets (Eq. 3).")
-    boundary: bool = setting(True, "G1's game, over an unknown probability of one half (Eq. 4).")
-    outlier: bool = setting(True, "G2's game, over an unknown probability of one (Eq. 5).")
+    boundary: bool = setting(True, "Adversarial loss that pulls G1's probability of unknown to 0.5 (Eq. 4).")
+    outlier: bool = setting(True, "Adversarial loss that pulls G2's probability of unknown to 1 (Eq. 5).")
     random_classifier: bool = setting(False, "Pseudo-label by one classifier drawn each round, not by both.")
     unknown_in_softmax: bool = setting(
         True, "The source's cross-entropy normalises over all C + 1 outputs.", paper=False

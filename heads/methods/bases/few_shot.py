@@ -56,7 +56,7 @@ class FewShotMethod(AdapterMethod):
     opposition: float = setting(
         0.3, "Weight of the adversarial losses in the adapter's update.", low=0, search=Between(0.1, 1, log=True)
     )
-    closed_set_noise: float = setting(0.4, "More noise for a closed set, where it hides no unknown class.", low=0)
+    closed_set_noise: float = setting(0.4, "What is added to the setting noise in a closed-set task.", low=0)
 
     open_set: ClassVar[bool | None] = True
 

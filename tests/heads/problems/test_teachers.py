@@ -68,6 +68,16 @@ def test_the_small_backbone_learns_the_teachers_answers(train, contrary_teacher,
         assert (tuning["images"]["pseudo_labelled"], tuning["steps"], len(run.recipe.seen)) == (30, 4, 30)
 
 
+def test_a_benchmark_is_taught_and_says_so(contrary_teacher, painted, tmp_path, monkeypatch):
+    monkeypatch.setattr("heads.fitting.workers.usable_cores", lambda: 1)  # Workers would lack the stand-in.
+    (tmp_path / "m.toml").write_text('tasks = ["source:target"]\n[domains.source]\n[domains.target]')
+    tiny = {"backbone": "test_resnet", "weights": painted / "tiny.safetensors", "size": 32, "precision": "fp32"}
+    bench = functools.partial(heads.bench, tmp_path / "m.toml", painted, methods="auto", seeds=[0], extraction=tiny)
+    alone, taught = bench(tmp_path / "alone"), bench(tmp_path / "taught", teacher=TEACHER)
+    assert [each.record["runs"][0]["metrics"]["accuracy"] for each in (alone, taught)] == [100, 0]
+    assert f"taught by {TEACHER}" in taught.markdown.replace("\\", "") and "taught" not in alone.markdown
+
+
 def test_a_persons_label_outranks_the_teachers(train, contrary_teacher, painted, tmp_path):
     (tmp_path / "labels.csv").write_text("path,label\nmug/1-0.png,mug\n")
     inputs = heads.Inputs(painted / "source.cache", painted / "target.cache", target_labels=tmp_path / "labels.csv")
