@@ -47,7 +47,7 @@ def looped(inputs, options):
 
 
 def by_round(result, metric="accuracy"):
-    scores = [each["before"] for each in result.classifier.notes["finetuning"]] + [result.scores]
+    scores = [each["before"] for each in result.classifier.notes.get("finetuning", ())] + [result.scores]
     return {f"Round {number}" if number else "Frozen": each[metric] for number, each in enumerate(scores)}
 
 

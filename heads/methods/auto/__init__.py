@@ -33,7 +33,7 @@ class Auto(Method):
 
     dimensions: int = setting(256, "Principal components kept.", low=2, search=(128, 256, 384))
     neighbours: int = setting(10, "Neighbours of an image in its domain's graph.", low=1, search=Between(5, 20))
-    runs: int = setting(4, "How many runs of prototype self-training are averaged.", low=1)
+    runs: int = setting(4, "Runs of prototype self-training to average. A small domain gets more.", low=1)
     likeness: float = setting(
         0.56,
         "How strictly images of new classes are rejected. Higher rejects more.",
@@ -54,7 +54,7 @@ class Auto(Method):
         source = unlabelled.source[adapted.source_rows[: correction.ROWS]]
         source_labels = source_classes[adapted.labelling.labels[: len(source)]]
         labelling, learned = correction.correct(task, rows, labels, prior, source, source_labels, self.neighbours)
-        corrected = _classifier(task, labelling, rows, adapted.class_centres, None)
+        corrected = _classifier(task, labelling, rows, adapted, None)
         doubted = rows[: len(labels)][learned.doubted >= 0]
         notes = estimate.with_labels(labelling.accuracy, len(rows), len(labels), learned.trust, doubted)
         corrected.notes = classifier.notes | notes
@@ -64,10 +64,7 @@ class Auto(Method):
         key = self, seed, task.open_set, task.device, *map(_fingerprint, task.tensors().values())
         if (found := _latest.get(key)) is None:
             adapted = adapt(task, self, seed)
-            found = (
-                adapted,
-                _classifier(task, adapted.labelling, adapted.target_rows, adapted.class_centres, adapted.probe),
-            )
+            found = adapted, _classifier(task, adapted.labelling, adapted.target_rows, adapted, adapted.probe)
             _latest.clear()
             _latest[key] = found
         adapted, classifier = found
@@ -99,7 +96,8 @@ def _label_free(task: Task) -> tuple[Task, Tensor]:
     return before, classes
 
 
-def _classifier(task: Task, found: Labelling, rows: Tensor, centres: Tensor, probe: Classifier | None) -> Classifier:
+def _classifier(task: Task, found: Labelling, rows: Tensor, adapted: Adapted, probe: Classifier | None) -> Classifier:
     """`rows` are the task's target rows that `found` holds."""
     accepted = rows if found.unknown is None or (found.unknown > 0).all() else rows[found.unknown <= 0]
-    return read_out(found, task.target[accepted[:FRINGE_ROWS]], centres, probe).to(task.device)
+    features = task.target[accepted[:FRINGE_ROWS]]
+    return read_out(found, features, adapted.preprocess, adapted.class_centres, probe).to(task.device)

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Protocol, Self
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.functional import normalize
 
 from ...classifier import Classifier
@@ -14,7 +14,7 @@ from ...numerics.scatter import class_metric, one_hot
 from ...task import Task, class_means, in_blocks
 from ..probe import baseline_probe
 from . import checks, estimate, novelty
-from .committee import label_source, label_target
+from .committee import Vote, label_source, label_target
 from .domains import Domains
 from .matching import match_classes
 from .names import name_scores, name_weights, with_names
@@ -51,8 +51,9 @@ class Adapted:
     source_rows: Tensor
     target_rows: Tensor
     """The task's rows that `labelling` holds."""
+    preprocess: nn.Module
     class_centres: Tensor
-    """(classes, dim) where the source's classes are expected among the target's unit features."""
+    """(classes, dim) where the source's classes are expected among the target's preprocessed unit features."""
     probe: Classifier | None
     """The probe, if adapting has failed and it answers instead."""
     notes: dict[str, Any]
@@ -84,22 +85,31 @@ def adapt(task: Task, settings: Settings, seed: int) -> Adapted:
     generator, classes = torch.Generator().manual_seed(seed), task.classes
     sample, name_bias, decided_source, name_weight = _prepared(task, settings, generator)
     rows = _Aligned.of(sample, classes)
-    graph = NeighbourGraph(normalize(rows.target), settings.neighbours, classes)
 
     has_enough = checks.has_enough(sample, classes)
-    bias = graph.propagate(name_bias, 0.8)
-    match = match_classes(rows.source, sample.labels, rows.target, graph, bias, move_origin=has_enough)
+    match = match_classes(
+        rows.source, sample.labels, rows.target, settings.neighbours, name_bias, move_origin=has_enough
+    )
     is_to_judge = has_enough and task.open_set is not False
     verdict = novelty.judge(match, sample, rows.source, rows.target) if is_to_judge else novelty.CANNOT_TELL
     unknown = verdict.unknown_logits(match, task.open_set, settings.likeness)
 
-    # Rows of new classes would drag the known ones' prototypes their way, so they take no part in the vote.
-    known = torch.ones_like(match.labels, dtype=torch.bool)
+    def self_trained(source: Tensor, target: Tensor) -> Vote:
+        target = normalize(target)
+        graph = NeighbourGraph(target, settings.neighbours, classes)
+        return label_target(Domains(normalize(source), sample.labels, target, graph, classes), settings.runs, generator)
+
+    known, vote = torch.ones_like(match.labels, dtype=torch.bool), None
     if unknown is not None and verdict.has_new_classes(task.open_set) and (unknown <= 0).any():
-        known, rows = unknown <= 0, rows.moved(match.shift)
-        graph = NeighbourGraph(normalize(rows.target[known]), settings.neighbours, classes)
-    domains = Domains(normalize(rows.source), sample.labels, normalize(rows.target[known]), graph, classes)
-    vote = label_target(domains, settings.runs, generator)
+        # Rows of new classes would drag the known ones' prototypes their way, so they take no part in the vote.
+        moved = rows.moved(match.shift)
+        vote = self_trained(moved.source, moved.target[unknown <= 0])
+        if task.open_set or vote.agreement >= novelty.LEAST_AGREEMENT:
+            known, rows = unknown <= 0, moved
+        else:
+            vote, verdict = None, verdict.unreliable()
+            unknown = verdict.unknown_logits(match, None, settings.likeness)
+    vote = vote or self_trained(rows.source, rows.target)
     probe = baseline_probe(task)
     probed = in_blocks(lambda block: probe(task.target[block]), sample.target_rows[known])
     probabilities = one_hot(match.labels, classes)
@@ -120,7 +130,7 @@ def adapt(task: Task, settings: Settings, seed: int) -> Adapted:
     labelling = _labelling(sample, rows, known, probabilities, unknown, 1 - error)
     centres = _class_centres(task, sample, rows)
     answering = probe if witnesses.failure else None
-    return Adapted(labelling, sample.source_rows, sample.target_rows, centres, answering, notes)
+    return Adapted(labelling, sample.source_rows, sample.target_rows, sample.preprocess, centres, answering, notes)
 
 
 def _prepared(task: Task, settings: Settings, generator: torch.Generator) -> tuple[Sample, Tensor, float, float | None]:
@@ -150,8 +160,8 @@ def _labelling(
     metric = class_metric(torch.cat([source, target[known]]), labels, probabilities.shape[1], shrinkage=1.0)
     axes = sample.axes @ rows.flatten @ metric
     return Labelling(
-        embed=projection(sample.axes @ rows.target_origin, axes),
-        embed_source=projection(sample.axes @ rows.source_origin, axes),
+        embed=nn.Sequential(sample.preprocess, projection(sample.axes @ rows.target_origin, axes)),
+        embed_source=nn.Sequential(sample.preprocess, projection(sample.axes @ rows.source_origin, axes)),
         source=normalize(source @ metric),
         labels=sample.labels,
         target=normalize(target @ metric),
@@ -163,7 +173,7 @@ def _labelling(
 
 def _class_centres(task: Task, sample: Sample, rows: _Aligned) -> Tensor:
     first = slice(1024)
-    middle = normalize(task.target[sample.target_rows[first]]).mean(0)
+    middle = normalize(sample.preprocess(task.target[sample.target_rows[first]])).mean(0)
     outside_axes = middle - sample.axes @ sample.target[first].mean(0)
     means = class_means(sample.source, sample.labels, task.classes)
     return outside_axes + (means - rows.source_origin + rows.target_origin) @ sample.axes.T
@@ -174,7 +184,7 @@ def _names(task: Task, sample: Sample) -> tuple[Tensor, Tensor, Tensor]:
     if task.names is None:
         nothing = sample.axes.new_zeros(1, task.classes)
         return nothing.expand(len(sample.source), -1), nothing.expand(len(sample.target), -1), nothing[0]
-    source = name_scores(through_axes(task.source, sample.source_rows, task.names.T))
-    target = name_scores(through_axes(task.target, sample.target_rows, task.names.T))
+    source = name_scores(through_axes(task.source, sample.source_rows, sample.preprocess, task.names.T))
+    target = name_scores(through_axes(task.target, sample.target_rows, sample.preprocess, task.names.T))
     weights = name_weights(source, sample.labels)
     return source * weights, target * weights, weights

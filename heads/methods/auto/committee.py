@@ -20,6 +20,8 @@ PRIOR_SLOPE = 4.0
 """The power of the predicted shares in the prior, for a unit of unevenness beyond `UNEVEN`."""
 CAUTION = 0.25
 """The kernel run's weight where it agrees with the prototype ones throughout."""
+FEW_ROWS = 512
+"""A domain with a half, a third or a quarter of these rows gets two, three or four times the runs."""
 
 
 @dataclass(frozen=True)
@@ -49,13 +51,18 @@ def spread_settings(runs: int, generator: torch.Generator) -> list[list[float]]:
     return ((torch.rand(runs, 3, generator=generator).argsort(0) + 0.5) / runs).tolist()
 
 
+def runs_for(rows: Tensor, runs: int) -> int:
+    """On few rows runs are cheap and differ most, so that the seed would else decide the answers."""
+    return runs * min(4, max(1, FEW_ROWS // len(rows)))
+
+
 def label_target(domains: Domains, runs: int, generator: torch.Generator) -> Vote:
     """Set `runs` prototype runs against a kernel one, whose class shares keep them from filling absent classes."""
     kernel = kernel_training(domains, generator)
     uneven = unevenness(kernel.argmax(1), domains.classes)
     prior = PRIOR_SLOPE * max(0.0, uneven - UNEVEN) * (kernel.sum(0) + 0.1).log()
     evening = EVENING * max(0.0, 1 - uneven / UNEVEN)
-    prototype = torch.zeros_like(kernel)
+    prototype, runs = torch.zeros_like(kernel), runs_for(domains.target, runs)
     for power, shrinkage, smoothing in spread_settings(runs, generator):
         whitened = domains.through(flattening(domains.source, domains.target, power=power - 0.3))
         training = PrototypeTraining(0.03 * 25**shrinkage, anchor=2.0, smoothing=0.3 * smoothing, evening=evening)
@@ -71,7 +78,7 @@ def label_source(
     `bias` is (n, classes) nats from other evidence.
     """
     rows, labelled, classes = rows - rows.mean(0), labels >= 0, bias.shape[1]
-    total = rows.new_zeros(len(rows), classes)
+    total, runs = rows.new_zeros(len(rows), classes), runs_for(rows, runs)
     for power, shrinkage, smoothing in spread_settings(runs, generator):
         whitened = normalize(rows @ flattening(rows, power=power))
         graph = NeighbourGraph(whitened, neighbours, classes)

@@ -13,6 +13,8 @@ DOUBT_WEIGHTS = (0.2, 0.35, 0.35, 0.35)
 """For the doubts in `error_of`."""
 RANGE = (0.35, 2.0, 0.02)
 """The error lies between the first multiple of its estimate, and the second plus the third."""
+LUCKY_ROWS = 2
+"""Added to the high end. A small target's doubts run high, since its rows have few neighbours of their own class."""
 UNEVEN_ERROR = 0.15
 """What the error may be greater by, for a unit of unevenness: classes that the target lacks attract images."""
 OPEN_SET_SHARE = 0.62
@@ -89,7 +91,8 @@ def with_labels(accuracy: float, rows: int, labels: int, trust: float, doubted: 
 
 def _around(error: float, rows: int) -> tuple[float, float]:
     chance = math.sqrt(error * (1 - error) / max(1, rows))
-    return 1 - RANGE[1] * error - RANGE[2] - chance, min(1, 1 - RANGE[0] * error + chance)
+    high = 1 - RANGE[0] * error + chance + LUCKY_ROWS / max(1, rows)
+    return 1 - RANGE[1] * error - RANGE[2] - chance, min(1, high)
 
 
 def _percent(low: float, high: float) -> list[float]:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor
-from torch.nn.functional import normalize
+from torch.nn.functional import normalize, pad
 
 from ...neighbours import nearest
 from ...numerics.confidence import most_of_each_class
@@ -49,15 +49,21 @@ class Match:
 
 
 def match_classes(
-    source: Tensor, labels: Tensor, target: Tensor, graph: NeighbourGraph, bias: Tensor, move_origin: bool
+    source: Tensor, labels: Tensor, target: Tensor, neighbours: int, bias: Tensor, move_origin: bool
 ) -> Match:
-    """Match (n, dim) rows, each domain about its own origin. `bias` is (n_target, classes) nats from other evidence.
+    """Match (n, dim) components, strongest first, each domain about its origin. `bias` is (n_target, classes) nats.
 
     A class's core is the target rows that it wins and that its source rows vote for. An image of a new class may be
     near a known class, but that class's images have nearer ones, so it gets few votes. New and absent classes
     also misplace the target's origin, which `move_origin` moves until the cores lie on their classes.
     """
-    classes, means = bias.shape[1], class_means(source, labels, bias.shape[1])
+    # With few rows, the weaker half of their components is noise, and many neighbours would blur a class.
+    classes, dim = bias.shape[1], source.shape[1]
+    width = min(dim, max(2 * classes, (len(source) + len(target)) // 2))
+    source, target = source[:, :width], target[:, :width]
+    graph = NeighbourGraph(normalize(target), min(neighbours, max(3, len(target) // (3 * classes))), classes)
+
+    bias, means = graph.propagate(bias, 0.8), class_means(source, labels, classes)
     metric = class_metric(normalize(source), labels, classes, shrinkage=2.0)
     voters = normalize(source @ metric)
     prototypes = normalize(class_means(voters, labels, classes))
@@ -84,7 +90,9 @@ def match_classes(
     familiarity = _standardised(_standardised(signs[:, :4]) @ signs.new_tensor(SIGN_WEIGHTS))
     closest = nearest(normalize((target[:CHECKED_ROWS] - shift) @ metric), voters, 3)[1]
     support = (labels[closest] == winners[:CHECKED_ROWS, None]).float().mean().item()
-    return Match(winners, familiarity, signs[:, 4], signs[:, 5], classes, support, mean_reach, shift)
+    return Match(
+        winners, familiarity, signs[:, 4], signs[:, 5], classes, support, mean_reach, pad(shift, (0, dim - width))
+    )
 
 
 def _votes(voters: Tensor, labels: Tensor, rows: Tensor, graph: NeighbourGraph, classes: int) -> Tensor:

@@ -34,6 +34,8 @@ EVIDENCE = (-4.2, -8.8, 26.5, -9.5, 4.15)
 """Logistic weights for `signs_of_new_classes`, and the intercept."""
 FOUND = (0.5, 0.9)
 """Rejecting starts at the first probability of new classes, a deviation below the cut, and is whole at the second."""
+LEAST_AGREEMENT = 0.8
+"""Unasked, no new classes are claimed where the two kinds of self-training agree on less of the rows that are left."""
 DOUBT = 0.3
 """Without evidence of new classes, the probability of one that is left to the least familiar rows."""
 COMPETING_ROUNDS = 4

@@ -54,15 +54,19 @@ class Labelling:
     """The share of the accepted rows that is thought right."""
 
 
-def read_out(found: Labelling, accepted: Tensor, class_centres: Tensor, probe: Classifier | None) -> Classifier:
+def read_out(
+    found: Labelling, accepted: Tensor, preprocess: nn.Module, class_centres: Tensor, probe: Classifier | None
+) -> Classifier:
     """A classifier that gives the target's rows about what was found, or with a `probe`, the classes that it gives.
 
-    Its mean confidence on the features `accepted` is `found.accuracy`. `class_centres` are for `_closeness`.
+    Its mean confidence on the features `accepted` is `found.accuracy`. `preprocess` and `class_centres` are for
+    `_closeness`.
     """
     width, classes = found.target.shape[1], found.probabilities.shape[1]
     regression = nn.Sequential(Columns(0, width), _regression(found))
     rejects = found.unknown is not None
-    aside = [_closeness(accepted, accepted, class_centres)] if rejects else []
+    preprocessed = preprocess(accepted)
+    aside = [nn.Sequential(preprocess, _closeness(preprocessed, preprocessed, class_centres))] if rejects else []
     if probe:  # Less its softmax.
         aside.append(nn.Sequential(probe.embed, probe.head.get_submodule("0")))
     embed, embed_source = found.embed, found.embed_source
@@ -77,7 +81,7 @@ def read_out(found: Labelling, accepted: Tensor, class_centres: Tensor, probe: C
     sharpness = _sharpness(class_scores(seen), found.accuracy)
     logits: nn.Module = nn.Sequential(class_scores, Affine(sharpness))
     if rejects:
-        foreign = _fringe(seen[:, : classes + 2], accepted, class_centres)
+        foreign = _fringe(seen[:, : classes + 2], preprocessed, class_centres)
         regressed = nn.Sequential(Columns(classes, classes + 1), Affine(2 * CERTAIN, -CERTAIN))
         # Set against the likeliest class, so that a row is rejected just where either logit is above 0.
         unknown = Sum(nn.Sequential(logits, Max()), Largest(regressed, foreign))

@@ -3,9 +3,10 @@
 from dataclasses import dataclass
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.functional import normalize
 
+from ...layers import Root
 from ...neighbours import nearest
 from ...numerics.pca import joint_axes
 from ...task import Task, class_means, in_blocks
@@ -18,8 +19,9 @@ NEAR_COPY = 0.1
 
 @dataclass(frozen=True)
 class Sample:
-    """Rows in random order, brought to unit length and then onto `axes`. They are not centred."""
+    """Rows in random order, put through `preprocess`, brought to unit length and then onto `axes`, but not centred."""
 
+    preprocess: nn.Module
     axes: Tensor
     """(dim, width)"""
     source: Tensor
@@ -38,9 +40,17 @@ def drawn(rows: Tensor, count: int, generator: torch.Generator) -> Tensor:
     return rows[torch.randperm(len(rows), generator=generator)[:count].to(rows.device)]
 
 
-def through_axes(features: Tensor, rows: Tensor, axes: Tensor) -> Tensor:
-    """Some `rows` of (n, dim) features at unit length, times (dim, width) `axes`."""
-    return in_blocks(lambda block: normalize(features[block]) @ axes, rows)
+def through_axes(features: Tensor, rows: Tensor, preprocess: nn.Module, axes: Tensor) -> Tensor:
+    """Some `rows` of (n, dim) features, preprocessed and at unit length, times (dim, width) `axes`."""
+    return in_blocks(lambda block: normalize(preprocess(features[block])) @ axes, rows)
+
+
+def preprocessing(task: Task) -> nn.Module:
+    """The square root for features that are never negative, unless they share their space with the classes' names.
+
+    In a histogram or after a ReLU, a few large values would else decide every distance.
+    """
+    return Root() if task.names is None and task.source.amin() >= 0 and task.target.amin() >= 0 else nn.Identity()
 
 
 def sample_of(task: Task, most: int, dimensions: int, generator: torch.Generator) -> Sample:
@@ -49,12 +59,15 @@ def sample_of(task: Task, most: int, dimensions: int, generator: torch.Generator
     unlabelled = drawn((task.labels < 0).nonzero()[:, 0], max(0, most - len(labelled)), generator)
     source = drawn(torch.cat([labelled, unlabelled]), len(task.source), generator)
     target = drawn(torch.arange(len(task.target), device=task.device), most, generator)
-    axes = joint_axes([task.source[source[:ROWS_FOR_AXES]], task.target[target[:ROWS_FOR_AXES]]], dimensions)
+    preprocess = preprocessing(task)
+    first_rows = task.source[source[:ROWS_FOR_AXES]], task.target[target[:ROWS_FOR_AXES]]
+    axes = joint_axes([preprocess(rows) for rows in first_rows], dimensions)
     return Sample(
+        preprocess=preprocess,
         axes=axes,
-        source=through_axes(task.source, source, axes),
+        source=through_axes(task.source, source, preprocess, axes),
         labels=task.labels[source],
-        target=through_axes(task.target, target, axes),
+        target=through_axes(task.target, target, preprocess, axes),
         source_rows=source,
         target_rows=target,
     )

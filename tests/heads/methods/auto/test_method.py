@@ -39,6 +39,19 @@ def test_undoes_a_shift_that_defeats_the_probe(task_of):
     assert accuracy(answers(task), truth) > 0.97
 
 
+def test_bursts_in_a_histogram_do_not_decide_the_class(task_of):
+    """Each class has its own bins, and every row also has one random bin that is counted many times."""
+    task, truth = task_of(FIVE, FIVE, width=200)
+    generator = torch.Generator().manual_seed(0)
+
+    def histograms(labels):
+        counts = torch.poisson(0.3 + 1.5 * (torch.arange(200) % 5 == labels[:, None]), generator)
+        return counts.scatter(1, torch.randint(200, (len(labels), 1), generator=generator), 100)[:, None]
+
+    task = dataclasses.replace(task, source_views=histograms(task.labels), target_views=histograms(truth))
+    assert accuracy(answers(task), truth) > 0.97
+
+
 @pytest.mark.parametrize(
     "counts", [(90, 4, 3, 2, 1), (40, 0, 0, 40, 0), (0, 0, 60, 0, 0), (1, 0, 1, 0, 1), (0, 1, 0, 0, 0)]
 )
