@@ -53,8 +53,8 @@ def integer_weights(weight: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 class Int8Layers(FloatLayers):
     """The stream is kept centred and rotated, so that a layer norm only divides by a token's length.
 
-    `products` is the type of attention and of the hidden layers' rotation: "f32" or "bf16". All else stays in f32,
-    since with bf16 throughout DINOv2's features of sketches fall to a cosine of 0.993.
+    `products` is the type of attention and of the hidden layers' rotation: "f32" or "bf16". The rest stays in f32,
+    which costs no time.
     """
 
     def __init__(self, state: Mapping[str, np.ndarray], products: str = "f32") -> None:
@@ -72,6 +72,8 @@ class Int8Layers(FloatLayers):
         """Each part has a product of its own: cutting one output would copy it twice."""
         weight, step = self.state[f"{name}.weight"], DEVIATIONS / LARGEST
         bias = self.state[f"{name}.bias"] + weight @ self.state[f"{norm}.bias"]
+        if name.endswith("qkv"):  # The softmax cancels the keys' bias, which would use up bf16's digits.
+            bias[len(bias) // 3 : -len(bias) // 3] = 0
         weight = rotated(weight * (step * self.state[f"{norm}.weight"]), self.stream_rotation)
         variance = op.reduce_mean(op.multiply(stream, stream), CHANNELS, True)
         gain = op.divide(constant(1 / step), op.sqrt(op.add(variance, constant(NORM_EPSILON))))
