@@ -52,6 +52,16 @@ def test_the_graphs_give_timms_features(family, trained_size):
         assert 0 < np.linalg.norm(error) < 0.04 * np.linalg.norm(expected)
 
 
+@pytest.mark.skipif(not featcache.cpu_has("AVX512BF16"), reason="this processor has no bf16")
+def test_large_key_biases_do_not_blur_attention_in_bf16():
+    state = {name: tensor.numpy() for name, tensor in small_model(FAMILIES[0], 64).state_dict().items()}
+    expected = run(transformer_graph(FloatLayers(state), 64), PIXELS)
+    for block in range(2):
+        state[f"blocks.{block}.attn.qkv.bias"][128:256] += 1000
+    error = run(transformer_graph(Int8Layers(state, "bf16"), 64), PIXELS) - expected
+    assert np.linalg.norm(error) < 0.04 * np.linalg.norm(expected)
+
+
 @pytest.mark.parametrize("size", [32, 128])
 def test_rotations_are_orthogonal_and_even(size):
     np.testing.assert_allclose(hadamard(size) @ hadamard(size).T, np.eye(size), atol=1e-6)
