@@ -72,7 +72,8 @@ class Int8Layers(FloatLayers):
         """Each part has a product of its own: cutting one output would copy it twice."""
         weight, step = self.state[f"{name}.weight"], DEVIATIONS / LARGEST
         bias = self.state[f"{name}.bias"] + weight @ self.state[f"{norm}.bias"]
-        if name.endswith("qkv"):  # The softmax cancels the keys' bias, which would use up bf16's digits.
+        if name.endswith("qkv") and self.products == "bf16":
+            # The softmax cancels the keys' bias, which would use up bf16's digits.
             bias[len(bias) // 3 : -len(bias) // 3] = 0
         weight = rotated(weight * (step * self.state[f"{norm}.weight"]), self.stream_rotation)
         variance = op.reduce_mean(op.multiply(stream, stream), CHANNELS, True)
