@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Executor
 from pathlib import Path
 from typing import Any
@@ -53,6 +53,7 @@ def extract(
     classes: str | Path | None = None,
     path_column: str | None = None,
     label_column: str | None = None,
+    check: Callable[[Listing], None] | None = None,
     reuse: Iterable[Path] = (),
     overwrite: bool = False,
     device: str | None = None,
@@ -71,6 +72,7 @@ def extract(
         backbone, weights, size, crop, interpolation, precision, views, rotations: As in `make_recipe`.
         own_statistics, pixel_range, bands, like: Likewise.
         statistics: Batch-norm statistics to use in place of estimating them, under `own_statistics`.
+        check: Gets the whole listing before any image is read, and may refuse it.
         reuse: Other caches, whose features a new cache takes where they fit.
         overwrite: Replace a cache of other images or settings.
         device: Where the backbone runs; by default the best there is.
@@ -91,6 +93,8 @@ def extract(
     listing: dict[str, Any] = {name: value or inherited.get(name) for name, value in given.items()}
     listing["labels"] = listing["labels"] or "folders"
     scan = ImageScan(images, **listing)
+    if check:
+        check(scan.finish())
     recipe = make_recipe(
         backbone=backbone,
         weights=weights,

@@ -147,7 +147,10 @@ def open_caches(
                 "features to match. Import their features too."
             )
         shared = {"statistics": caches[-2].statistics} if index >= 0 and caches[-2] is not None else {}
-        caches[index] = featcache.cache_for(Path(images), **options, **shared, device=device, progress=progress)
+        check = _check_labelled if index == 0 and len(inputs.sources) == 1 else None
+        caches[index] = featcache.cache_for(
+            Path(images), **options, **shared, check=check, device=device, progress=progress
+        )
     if inputs.names is not None:
         assert caches[-1] is not None
         caches.insert(0, _names_as_source(inputs, caches[-1], progress))
@@ -162,6 +165,15 @@ def open_caches(
     for cache in [*opened.sources, target]:
         check_varied(cache)
     return opened
+
+
+def unlabelled_source(place: Path) -> InputError:
+    return InputError(f"{place} has no labels. A source is a folder of class folders, or a list or CSV with labels.")
+
+
+def _check_labelled(source: featcache.Listing) -> None:
+    if not any(source.labels):
+        raise unlabelled_source(source.root)
 
 
 def check_text_tower(cache: Cache, option: str) -> None:

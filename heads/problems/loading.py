@@ -15,7 +15,7 @@ from ..methods import METHODS, find_method
 from .class_texts import are_only_numbers, class_texts
 from .classes import check_class_count, check_numbering, labels_by_row, match_labels, no_image_matches
 from .earlier_labels import EarlierLabels, find_earlier
-from .inputs import Caches, Inputs, check_text_tower, open_caches
+from .inputs import Caches, Inputs, check_text_tower, open_caches, unlabelled_source
 from .problem import ROTATED, Problem
 from .teachers import teacher_inputs
 
@@ -175,10 +175,7 @@ def _of_readable(labels: list[str], cache: featcache.Cache) -> set[str]:
 def _source_classes(caches: Caches) -> list[str]:
     classes = distinct_classes(*(_of_readable(cache.labels, cache) for cache in caches.sources))
     if not classes:
-        raise InputError(
-            f"{caches.sources[0].root or caches.sources[0].path} has no labels. A source is a folder of class "
-            "folders, or a list or CSV with labels."
-        )
+        raise unlabelled_source(caches.sources[0].root or caches.sources[0].path)
     check_class_count(classes, caches.sources[0])
     return classes
 

@@ -61,6 +61,14 @@ def test_bad_pairs_are_refused(blobs, imported, pair):
             load(source, pair[1])
 
 
+def test_a_source_without_labels_is_refused_before_any_image_is_extracted(painted, paint, tmp_path):
+    flat, reported = paint(tmp_path, {"flat": 4}, seed=7) / "flat", []
+    inputs = heads.Inputs(flat, painted / "target.cache")
+    with pytest.raises(InputError, match="flat has no labels"):
+        heads.load_problem(inputs, heads.find_method("probe"), progress=lambda *report: reported.append(report))
+    assert not reported
+
+
 def test_known_and_shots_make_the_papers_protocol(blobs, imported, pair):
     more = imported("more", *blobs({"bike": 3, "pen": 3}, seed=2))
     problem = load(*pair, "auto", known=2, shots=3, source_unlabelled=more)
