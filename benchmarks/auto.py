@@ -13,10 +13,10 @@ from .harness import BACKBONES, OFFICE31, SEEDS, print_table
 
 
 def measure(case, seed):
-    """The score, the probe's, and for the first seed the cost of giving no flag."""
+    """The score, the probe's, and the cost of giving no flag."""
     own = case.score(case.fit(seed))
     probe = np.nan if case.task.open_set else case.score(case.fit(method="probe"))
-    return own, probe, own - case.score(case.fit(seed, open_set=None)) if seed == SEEDS[0] else np.nan
+    return own, probe, own - case.score(case.fit(seed, open_set=None))
 
 
 def table_rows(names, backbone):
@@ -26,7 +26,7 @@ def table_rows(names, backbone):
         own, probe, unflagged = found.transpose(2, 0, 1)
         tasks = " ".join(f"{a:.1f} ({b:.1f})" for a, b in zip(own.mean(1), probe.mean(1), strict=True))
         against = own.mean(), own.mean(0).std(), probe.mean(), (own - probe).mean(1).min()
-        yield [title, *against, unflagged[:, 0].mean(), tasks]
+        yield [title, *against, unflagged.mean(), tasks]
 
 
 def new_images(backbone):

@@ -22,7 +22,7 @@ from heads.methods import auto
 from heads.methods.auto import adaptation, checks, committee, matching, names, novelty, space
 
 from .field_tasks import SIX, Case, Outcome, suite
-from .harness import OFFICE31, print_table
+from .harness import OFFICE31, SEEDS, print_table
 
 
 @dataclasses.dataclass(frozen=True)
@@ -148,13 +148,13 @@ def print_summary(found):
     )
 
 
-def run_with(changes, case, flag):
+def run_with(changes, case, flag, seed):
     """A run with some of the method's constants or functions replaced: {(owner, name): value}."""
     auto._latest.clear()
     with ExitStack() as stack:
         for (owner, name), value in changes.items():
             stack.enter_context(mock.patch.object(owner, name, value))
-        return case.run(flag)
+        return case.run(flag, seed=seed)
 
 
 SMALL_SOURCES = ("names alone", "one image a class")
@@ -180,14 +180,18 @@ WITHOUT = {
 
 def ablation(backbone, seeds):
     """The change of each kind of task's score (HOS with new classes) when a step is taken out."""
-    cases = [
-        case for case in suite(backbone) if case.family != "steel" and len(case.task.labels) + len(case.truth) < 2000
+    seeded = [
+        (case, seed)
+        for seed in range(seeds)
+        for case in suite(backbone, seed)
+        if case.family != "steel" and len(case.task.labels) + len(case.truth) < 2000
     ]
+    cases = [case for case, _ in seeded]
     kinds = list(dict.fromkeys(case.kind for case in cases))
     whole = []
 
     def row(name, changes):
-        runs = [run_with(changes, case, case.is_open) for case in cases]
+        runs = [run_with(changes, case, case.is_open, seed) for case, seed in seeded]
         scores = np.array([run.hos if case.is_open else run.accuracy for case, run in zip(cases, runs, strict=True)])
         whole.append(scores)
         shown = scores - whole[0] if changes else scores
@@ -197,8 +201,15 @@ def ablation(backbone, seeds):
 
 
 def constants(backbone, seeds):
+    by_seed = zip(*(left_out_rows(backbone, seed) for seed in range(seeds)), strict=True)
+    rows = ([*same[0][:2], *np.mean([row[2:] for row in same], 0)] for same in by_seed)
+    print_table(["Constants", "Figure", "As shipped", "Left out"], rows)
+
+
+def left_out_rows(backbone, seed):
     """For each family, choose on the others, and score on it. Steel is not chosen on, since nothing works there."""
-    cases = [case for case in suite(backbone) if case.family != "steel" and case.kind not in (*SMALL_SOURCES, "frames")]
+    kinds_left = (*SMALL_SOURCES, "frames")
+    cases = [case for case in suite(backbone, seed) if case.family != "steel" and case.kind not in kinds_left]
     families = np.array([case.family for case in cases])
     is_open, six = (
         np.array([case.is_open for case in cases]),
@@ -213,50 +224,47 @@ def constants(backbone, seeds):
 
     def scores_with(changes, wanted):
         runs = [
-            run_with(changes, case, case.is_open) if want else None for case, want in zip(cases, wanted, strict=True)
+            run_with(changes, case, case.is_open, seed) if want else None
+            for case, want in zip(cases, wanted, strict=True)
         ]
         return [
             np.nan if run is None else run.hos if case.is_open else run.accuracy
             for case, run in zip(cases, runs, strict=True)
         ]
 
-    def rows():
-        cuts = np.array([scores_with({(novelty, "CUT"): (0.56 - cut / 4, 4)}, is_open) for cut in (-0.4, -0.2, 0)])
-        yield [
-            "The cut of familiarity",
-            "The six, natural, HOS with --open-set",
-            cuts[1][natural].mean(),
-            left_out(cuts)[natural].mean(),
+    cuts = np.array([scores_with({(novelty, "CUT"): (0.56 - cut / 4, 4)}, is_open) for cut in (-0.4, -0.2, 0)])
+    yield [
+        "The cut of familiarity",
+        "The six, natural, HOS with --open-set",
+        cuts[1][natural].mean(),
+        left_out(cuts)[natural].mean(),
+    ]
+
+    signs, real = [], novelty.signs_of_new_classes
+    record = {(novelty, "signs_of_new_classes"): lambda *given: signs.append(real(*given)) or signs[-1]}
+    shipped = [run_with(record, case, None, seed) for case in cases]
+    signs, refitted = np.array(signs), list(shipped)
+    for family in {case.family for case, wanted in zip(cases, six, strict=True) if wanted}:
+        train, scale = families != family, signs.std(0)
+        model = LogisticRegression(C=2).fit(signs[train] / scale, is_open[train])
+        weights = {(novelty, "EVIDENCE"): np.append(model.coef_[0] / scale, model.intercept_).tolist()}
+        for place in np.flatnonzero(~train & (natural | closed)):
+            refitted[place] = run_with(weights, cases[place], None, seed)
+    for name, chosen, metric in (("natural, HOS", natural, "hos"), ("closed, accuracy", closed, "accuracy")):
+        means = [
+            np.mean([getattr(runs[place], metric) for place in np.flatnonzero(chosen)]) for runs in (shipped, refitted)
         ]
+        yield ["Evidence of new classes", f"The six, {name} with no flag", *means]
 
-        signs, real = [], novelty.signs_of_new_classes
-        record = {(novelty, "signs_of_new_classes"): lambda *given: signs.append(real(*given)) or signs[-1]}
-        shipped = [run_with(record, case, None) for case in cases]
-        signs, refitted = np.array(signs), list(shipped)
-        for family in {case.family for case, wanted in zip(cases, six, strict=True) if wanted}:
-            train, scale = families != family, signs.std(0)
-            model = LogisticRegression(C=2).fit(signs[train] / scale, is_open[train])
-            weights = {(novelty, "EVIDENCE"): np.append(model.coef_[0] / scale, model.intercept_).tolist()}
-            for place in np.flatnonzero(~train & (natural | closed)):
-                refitted[place] = run_with(weights, cases[place], None)
-        for name, chosen, metric in (("natural, HOS", natural, "hos"), ("closed, accuracy", closed, "accuracy")):
-            means = [
-                np.mean([getattr(runs[place], metric) for place in np.flatnonzero(chosen)])
-                for runs in (shipped, refitted)
-            ]
-            yield ["Evidence of new classes", f"The six, {name} with no flag", *means]
-
-        spreads = np.array(
-            [scores_with({(checks, "LEAST_SPREAD"): least}, ~is_open) for least in (0.35, checks.LEAST_SPREAD, 0.6)]
-        )
-        yield [
-            "When to answer as the probe",
-            "Targets without new classes, accuracy",
-            np.nanmean(spreads[1]),
-            np.nanmean(left_out(spreads)),
-        ]
-
-    print_table(["Constants", "Figure", "As shipped", "Left out"], rows())
+    spreads = np.array(
+        [scores_with({(checks, "LEAST_SPREAD"): least}, ~is_open) for least in (0.35, checks.LEAST_SPREAD, 0.6)]
+    )
+    yield [
+        "When to answer as the probe",
+        "Targets without new classes, accuracy",
+        np.nanmean(spreads[1]),
+        np.nanmean(left_out(spreads)),
+    ]
 
 
 def main():
@@ -264,7 +272,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("study", nargs="?", default="summary", choices=studies)
     parser.add_argument("--backbone", default="siglip")
-    parser.add_argument("--seeds", type=int, default=1)
+    parser.add_argument("--seeds", type=int, default=len(SEEDS))
     options = parser.parse_args()
     logging.disable(logging.WARNING)
     studies[options.study](options.backbone, options.seeds)

@@ -1,4 +1,4 @@
-"""How good the trial is that a sweep chooses: `python -m benchmarks.selection closed|open [all] [SEED ...]`.
+"""How good the trial is that a sweep chooses: `python -m benchmarks.selection closed|sketches|open [all] [SEED ...]`.
 
 With `all`, each task is searched again without early stopping, which takes four times as long. The oracle and SKADA's
 scorers choose among those trials, which all ran to the end.
@@ -19,6 +19,11 @@ from heads.sweeps.tournament import Tournament
 
 from .harness import OFFICE31, PHOTO_SKETCH, SEEDS, cache_of, print_table, task_name
 
+STUDIES = {
+    "closed": (OFFICE31, {"name": "dfr", "trials": 64}),
+    "sketches": (PHOTO_SKETCH, {"name": "dfr", "trials": 64}),
+    "open": (OFFICE31, {"name": "fosdanet", "trials": 16, "known": 20, "shots": 3}),
+}
 IN_FULL = "all" in sys.argv
 PEER_ROWS = 200
 """Rows of each domain that SKADA's scorers see: two of them are quadratic in it."""
@@ -79,21 +84,13 @@ def measure(source, target, seed, name, trials, **protocol):
     return row
 
 
-def table(groups, seeds):
-    """A row a task and a mean a group, over the seeds, for {group: (tasks, measure's other arguments)}."""
-    rows = []
-    for group, (tasks, options) in groups.items():
-        found = [[measure(*task, seed, **options) for task in tasks] for seed in seeds]
-        means = np.mean([[list(row.values()) for row in of_seed] for of_seed in found], 0)
-        rows += [[task_name(*task), *row] for task, row in zip(tasks, means, strict=True)]
-        rows.append([f"**{group}**", *means.mean(0)])
-    print_table(["", *found[0][0]], rows)
+def table(tasks, options, seeds):
+    """A row a task and one for their mean, over the seeds. `options` are `measure`'s."""
+    found = [[measure(*task, seed, **options) for task in tasks] for seed in seeds]
+    means = np.mean([[list(row.values()) for row in of_seed] for of_seed in found], 0)
+    rows = [[task_name(*task), *row] for task, row in zip(tasks, means, strict=True)]
+    print_table(["", *found[0][0]], [*rows, ["Mean", *means.mean(0)]])
 
 
 if __name__ == "__main__":
-    seeds = [int(word) for word in sys.argv[2:] if word.isdecimal()] or SEEDS
-    if sys.argv[1] == "closed":
-        dfr = {"name": "dfr", "trials": 64}
-        table({"Office-31": (OFFICE31, dfr)} | ({"Photo and sketch": (PHOTO_SKETCH, dfr)} if IN_FULL else {}), seeds)
-    else:
-        table({"Office-31": (OFFICE31, {"name": "fosdanet", "trials": 16, "known": 20, "shots": 3})}, seeds)
+    table(*STUDIES[sys.argv[1]], [int(word) for word in sys.argv[2:] if word.isdecimal()] or SEEDS)
