@@ -94,9 +94,9 @@ def adapt(task: Task, settings: Settings, seed: int) -> Adapted:
     verdict = novelty.judge(match, sample, rows.source, rows.target) if is_to_judge else novelty.CANNOT_TELL
     unknown = verdict.unknown_logits(match, task.open_set, settings.likeness)
 
-    def self_trained(source: Tensor, target: Tensor) -> Vote:
+    def self_trained(source: Tensor, target: Tensor, graph: NeighbourGraph | None = None) -> Vote:
         target = normalize(target)
-        graph = NeighbourGraph(target, settings.neighbours, classes)
+        graph = graph or NeighbourGraph(target, settings.neighbours, classes)
         return label_target(Domains(normalize(source), sample.labels, target, graph, classes), settings.runs, generator)
 
     known, vote = torch.ones_like(match.labels, dtype=torch.bool), None
@@ -109,7 +109,7 @@ def adapt(task: Task, settings: Settings, seed: int) -> Adapted:
         else:
             vote, verdict = None, verdict.unreliable()
             unknown = verdict.unknown_logits(match, None, settings.likeness)
-    vote = vote or self_trained(rows.source, rows.target)
+    vote = vote or self_trained(rows.source, rows.target, match.graph)
     probe = baseline_probe(task)
     probed = in_blocks(lambda block: probe(task.target[block]), sample.target_rows[known])
     probabilities = one_hot(match.labels, classes)

@@ -46,6 +46,8 @@ class Match:
     """The cosine between a class's core in the target and its source mean. It falls as the shift grows."""
     shift: Tensor
     """(dim,) from the source's class means to their cores in the target."""
+    graph: NeighbourGraph | None
+    """The target's graph, if it has all the components and neighbours that matching was given."""
 
 
 def match_classes(
@@ -61,7 +63,8 @@ def match_classes(
     classes, dim = bias.shape[1], source.shape[1]
     width = min(dim, max(2 * classes, (len(source) + len(target)) // 2))
     source, target = source[:, :width], target[:, :width]
-    graph = NeighbourGraph(normalize(target), min(neighbours, max(3, len(target) // (3 * classes))), classes)
+    used_neighbours = min(neighbours, max(3, len(target) // (3 * classes)))
+    graph = NeighbourGraph(normalize(target), used_neighbours, classes)
 
     bias, means = graph.propagate(bias, 0.8), class_means(source, labels, classes)
     metric = class_metric(normalize(source), labels, classes, shrinkage=2.0)
@@ -91,7 +94,15 @@ def match_classes(
     closest = nearest(normalize((target[:CHECKED_ROWS] - shift) @ metric), voters, 3)[1]
     support = (labels[closest] == winners[:CHECKED_ROWS, None]).float().mean().item()
     return Match(
-        winners, familiarity, signs[:, 4], signs[:, 5], classes, support, mean_reach, pad(shift, (0, dim - width))
+        labels=winners,
+        familiarity=familiarity,
+        likeness=signs[:, 4],
+        votes=signs[:, 5],
+        classes=classes,
+        support=support,
+        reach=mean_reach,
+        shift=pad(shift, (0, dim - width)),
+        graph=graph if width == dim and used_neighbours == neighbours else None,
     )
 
 
