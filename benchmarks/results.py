@@ -45,10 +45,16 @@ def only_one_class(case, seed):
     return case.with_target("only one class", np.flatnonzero(case.truth == label))
 
 
-def uneven():
+def uneven_table(backbone):
     """Accuracy with and without `even_classes`. The seed also chooses the target's classes."""
-    whole = [field_tasks.closed(pair, "dinov2-small") for pair in field_tasks.SIX[::2]]
-    cuts = {"One class": only_one_class, "90% one class": field_tasks.one_class, "Few classes": field_tasks.cut}
+    whole = [field_tasks.closed(pair, backbone) for pair in field_tasks.SIX[::2]]
+    cuts = {
+        "One class": only_one_class,
+        "90% one class": field_tasks.one_class,
+        "Few classes": field_tasks.cut,
+        "Long tail": field_tasks.long_tailed,
+        "All classes": lambda case, seed: case,
+    }
 
     def accuracy(method, cut):
         return np.mean([cut(case, seed).run(False, method, seed).accuracy for case in whole for seed in SEEDS])
@@ -58,7 +64,12 @@ def uneven():
         methods = [method] if name == "probe" else [method, method.with_settings({"even_classes": False})]
         return [name, *(" / ".join(f"{accuracy(each, cut):.1f}" for each in methods) for cut in cuts.values())]
 
-    print_table(["", *cuts], map(row, ("probe", "dfr", "spl", "dann")))
+    print_table([backbone, *cuts], map(row, ("probe", "dfr", "spl", "dann")))
+
+
+def uneven():
+    for backbone in ("siglip", "dinov2-small"):
+        uneven_table(backbone)
 
 
 def published():

@@ -20,6 +20,12 @@ from ...task import BLOCK, Task, class_means, in_blocks
 
 UNEVEN = 0.3
 """The total variation distance between the domains' class shares above which a target is uneven."""
+DISPLACED = 0.2
+"""So is one whose shares move its mean by this many class distances. With few classes, a mild imbalance does that."""
+SPURIOUS = 0.15
+"""A shift leads the estimated shares astray, so that they seem to move the mean by up to this share of it."""
+FARTHEST = 3.0
+"""After a shift of more class distances, the nearest class means say nothing about the shares."""
 _EXPLAINED = 0.35
 _MARGIN_KEPT = 0.8
 _CLEAR_MARGIN = 0.2
@@ -45,27 +51,46 @@ def source_sample(task: Task) -> tuple[Tensor, Tensor]:
     return rows, k_means(features, class_means(features, labels, task.classes), spherical=True, fixed=labels)[0]
 
 
-def nearest_classes(source: Tensor, labels: Tensor, target: Tensor, classes: int) -> Tensor:
-    """(n_target,) the class with the nearest source mean, for (n, dim) features.
+def classes_if_uneven(source: Tensor, labels: Tensor, task: Task) -> Tensor | None:
+    """(n_target,) the class with the nearest mean of the (n, dim) `source`, or None if the target may be even.
+
+    A class distance is the mean distance from the source's mean to those of its classes, after whitening.
+    """
+    few_rows = [source[:: -(-len(source) // _ROWS_FOR_AXES)], task.target[:_ROWS_FOR_AXES]]
+    axes, origin = joint_axes(few_rows, task.classes + _SPARE_AXES), normalize(source).mean(0)
+    source, target = (
+        in_blocks(lambda block: (normalize(block) - origin) @ axes, rows) for rows in (source, task.target)
+    )
+    metric = class_metric(source, labels, task.classes, shrinkage=2.0)
+    means = class_means(source, labels, task.classes) @ metric
+    class_distance = means.norm(dim=1).mean().clamp(min=1e-12)
+    means, target = means / class_distance, target @ metric / class_distance
+    if (shift := target.mean(0).norm().item()) > FARTHEST:
+        return None
+    likely = _nearest_classes(means, target)
+    excess = class_shares(likely, task.classes) - class_shares(labels, task.classes)
+    # Unknown images swell the classes that they resemble, so an open set has to be plainly uneven.
+    is_displaced = task.open_set is False and (excess @ means).norm() > max(DISPLACED, SPURIOUS * shift)
+    return likely if is_displaced or excess.abs().sum() / 2 > UNEVEN else None
+
+
+def _nearest_classes(means: Tensor, target: Tensor) -> Tensor:
+    """(n_target,) the nearest in direction of the (classes, dim) `means`, both in class distances.
 
     Uncentred, a large shift sends most rows to one class. Centred, a prevailing class is scattered over all.
     So the target is centred unless its uncentred classes explain where its mean lies, or centring leaves
     its rows only a small margin between their two nearest classes.
     """
-    axes = joint_axes([source[:: -(-len(source) // _ROWS_FOR_AXES)], target[:_ROWS_FOR_AXES]], classes + _SPARE_AXES)
-    origin = normalize(source).mean(0)
-    source, target = (in_blocks(lambda block: (normalize(block) - origin) @ axes, rows) for rows in (source, target))
-    metric = class_metric(source, labels, classes, shrinkage=2.0)
-    means, target = class_means(source, labels, classes) @ metric, target @ metric
-    directions, gap = normalize(means).T / means.norm(dim=1).mean().clamp(min=1e-12), target.mean(0)
+    directions, gap = normalize(means).T, target.mean(0)
 
     def answers(rows: Tensor) -> tuple[Tensor, float]:
         scores, two_nearest = (rows @ directions).topk(2)
         return two_nearest[:, 0], (scores[:, 0] - scores[:, 1]).mean().item()
 
     (uncentred, margin), (centred, centred_margin) = answers(target), answers(target - gap)
-    explained = torch.cosine_similarity(class_shares(uncentred, classes) @ means, gap, dim=0) > _EXPLAINED
-    return uncentred if explained or centred_margin < min(_MARGIN_KEPT * margin, _CLEAR_MARGIN) else centred
+    explained = torch.cosine_similarity(class_shares(uncentred, len(means)) @ means, gap, dim=0) > _EXPLAINED
+    loses_margin = centred_margin < min(_MARGIN_KEPT * margin, _CLEAR_MARGIN)
+    return uncentred if explained or loses_margin else centred
 
 
 def with_even_target(task: Task) -> Task:
@@ -75,10 +100,9 @@ def with_even_target(task: Task) -> Task:
     but for rounding: a prevailing class keeps only some of its rows.
     """
     rows, labels = source_sample(task)
-    likely = nearest_classes(task.source[rows], labels, task.target, task.classes)
-    wanted, found = class_shares(labels, task.classes), class_shares(likely, task.classes)
-    if (wanted - found).abs().sum() / 2 <= UNEVEN:
+    if (likely := classes_if_uneven(task.source[rows], labels, task)) is None:
         return task
+    wanted, found = class_shares(labels, task.classes), class_shares(likely, task.classes)
     size = min(len(likely) * (found / wanted).max().item(), max(len(likely), BLOCK))
     kept_by_class, added_by_class = [], []
     for number, quota in enumerate((size * wanted).ceil().int().tolist()):

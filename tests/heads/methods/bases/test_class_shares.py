@@ -46,6 +46,23 @@ def test_an_even_target_is_left_alone_however_far_it_has_shifted(task_of):
     assert with_even_target(task) is task
 
 
+def test_a_shift_that_dwarfs_the_classes_is_not_taken_for_one_of_them(task_of):
+    task, truth = task_of(SOURCE, SOURCE, width=256)
+    centre = task.source.mean(0)
+    towards_one_class = task.source[:20].mean(0) - centre
+    # Small enough beside their mean that scaling to unit length keeps the shift's size.
+    source, target = (views + 40 for views in (task.source_views, task.target_views + 5 * towards_one_class))
+    task = dataclasses.replace(task, source_views=source, target_views=target)
+    assert (brief("spl").fit(task)(task.target).argmax(1) == truth).float().mean() >= 0.95
+
+
+def test_one_absent_class_of_four_makes_a_closed_set_uneven(task_of):
+    task, _ = task_of((20,) * 4, (30, 30, 30, 0))
+    assert len(with_even_target(task).target) == 120
+    open_task = dataclasses.replace(task, open_set=True)
+    assert with_even_target(open_task) is open_task
+
+
 @settings(max_examples=10)
 @given(st.sampled_from([1, 7, 5000]), st.integers(0, 1), st.integers(1, 3), st.booleans())
 def test_an_evened_target_has_the_sources_shares_and_a_bounded_size(task_of, many, few, views, one_shot):
