@@ -3,15 +3,12 @@
 from .field_tasks import FIELD, SIX
 from .fosdanet import KNOWN
 from .harness import OFFICE31, print_table, task_name
-from .scoring import OPEN_SET_COLUMNS, by_task, main, measure, open_set_cells, shown, spread
-
-DSLR_WEBCAM = [("dslr", "webcam"), ("webcam", "dslr")]
-"""Rotations take four passes through the backbone, so these leave out the large domain."""
+from .scoring import OPEN_SET_COLUMNS, SMALL_SOURCES, by_task, main, measure, open_set_cells, shown, spread
 
 
-def few_shots(variants, tasks=OFFICE31):
+def few_shots(variants):
     def row(name, settings, preset=None):
-        one, three = (measure(name, settings, preset, tasks=tasks, known=KNOWN, shots=shots) for shots in (1, 3))
+        one, three = (measure(name, settings, preset, known=KNOWN, shots=shots) for shots in (1, 3))
         return [f"{name} {preset or shown(settings)}", *open_set_cells(one), *open_set_cells(three)]
 
     header = [f"{column}, {shots}-shot" for shots in (1, 3) for column in OPEN_SET_COLUMNS]
@@ -24,12 +21,11 @@ def open_set():
 
 def rot():
     def row(preset):
-        return [
-            preset or "default",
-            *open_set_cells(measure("rot", {}, preset, tasks=DSLR_WEBCAM, known=KNOWN, shots=3)),
-        ]
+        scores = measure("rot", {}, preset, tasks=SMALL_SOURCES, known=KNOWN, shots=3)
+        return [preset or "default", *open_set_cells(scores)]
 
-    print_table(["", *OPEN_SET_COLUMNS], map(row, (None, "paper")))
+    few_shots([("rot", {})])
+    print_table(["From dslr and webcam, 3-shot", *OPEN_SET_COLUMNS], map(row, (None, "paper")))
 
 
 def osvm():
@@ -54,10 +50,12 @@ def closed_set():
 
 
 def closed_set_field():
-    rows = (
-        [name, spread(measure(name, tasks=SIX, backbone="dinov2-small")["accuracy"])] for name in ("probe", "fosdanet")
-    )
-    print_table(["", "Remote, waste, signs"], rows)
+    backbones = ("siglip", "dinov2-small")
+
+    def row(name):
+        return [name, *(spread(measure(name, tasks=SIX, backbone=backbone)["accuracy"]) for backbone in backbones)]
+
+    print_table(["Remote, waste, signs", *backbones], map(row, ("probe", "fosdanet")))
 
 
 def spl():
